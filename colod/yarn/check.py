@@ -4,7 +4,7 @@ import getpass
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -102,19 +102,15 @@ def _scheduler(settings: Settings, site: Site) -> Iterator[Finding]:
         yield Finding(WARNING, "a node that dynamic-resources.xml lists keeps the size given there")
 
 
-def _other_resources(site: Site) -> Sequence[str]:
-    return site.words("yarn.nodemanager.resource-plugins") or site.words("yarn.resource-types")
-
-
 def _containers(site: Site) -> Iterator[Finding]:
     limits = (f"yarn.nodemanager.resource.{kind}.enabled" for kind in ("cpu", "memory"))
     handler = site.get("yarn.nodemanager.linux-container-executor.resources-handler.class")
     if handler.endswith("CgroupsLCEResourcesHandler") or any(map(site.flag, limits)):
         text = "containers leave YARN's own cgroups for BE, so YARN's limits on them would no longer bind"
         yield Finding(WARNING, text)
-    if plugins := _other_resources(site):
-        level = PROBLEM if site.words("yarn.nodemanager.resource-plugins") else WARNING
-        yield Finding(level, f"resizing a node takes away its other resources: {', '.join(plugins)}")
+    if others := site.other_resources() or site.words("yarn.resource-types"):
+        level = PROBLEM if site.other_resources() else WARNING
+        yield Finding(level, f"resizing a node takes away its other resources: {', '.join(others)}")
     if runtimes := set(site.words("yarn.nodemanager.runtime.linux.allowed-runtimes")) & {"docker", "runc"}:
         yield Finding(PROBLEM, f"containers that {' or '.join(sorted(runtimes))} runs would stay outside BE")
     for name, whose, where in (
@@ -128,8 +124,7 @@ def _containers(site: Site) -> Iterator[Finding]:
         yield Finding(WARNING, "the NodeManager has no fixed port, which recovery needs", _HERE, lines)
 
 
-def _places() -> list[str]:
-    """The cgroups of the NodeManagers that run here."""
+def _nodemanager_cgroups() -> list[str]:
     places = []
     for pid in sweep.nodemanagers():
         with suppress(OSError):
@@ -138,7 +133,7 @@ def _places() -> list[str]:
 
 
 def _colod(settings: Settings, site: Site) -> Iterator[Finding]:
-    places, table = _places(), f"[groups.{settings.group}]"
+    places, table = _nodemanager_cgroups(), f"[groups.{settings.group}]"
     unit = next((part for place in places for part in place.split("/") if part.endswith(".service")), None)
     try:
         view = Link(settings.socket, settings.group).view()
@@ -183,7 +178,7 @@ def _servers(settings: Settings, site: Site, cluster: Cluster) -> Iterator[Findi
         return
     if (scheduler := manager.scheduler()) and scheduler.scheduler_type.startswith("Fifo"):
         yield Finding(PROBLEM, f"{manager.url} runs FifoScheduler, which never preempts")
-    if name and not _other_resources(site):
+    if name and not (site.other_resources() or site.words("yarn.resource-types")):
         # The scheduler ignores an update to the same size, so this tries only the login.
         manager.resize(name, size := manager.node(name).size, FAR_MS)
         least = sizing.floor(settings, cluster.minimum())

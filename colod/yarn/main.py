@@ -47,14 +47,19 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _site_to_resize(settings: config.Settings) -> Site:
+    site = Site(settings.conf_dir)
+    if others := site.other_resources():
+        raise UsageError(
+            f"resizing this node would take away its other resources: {', '.join(others)}",
+            "use the bridge only on nodes that have just memory and vcores",
+        )
+    return site
+
+
 def _run(options: Options) -> int:
     settings = config.load(options.config)
-    site = Site(settings.conf_dir)
-    if plugins := site.words("yarn.nodemanager.resource-plugins"):
-        raise UsageError(
-            f"resizing this node would take away its other resources: {', '.join(plugins)}",
-            "run the bridge only on nodes without resource plugins",
-        )
+    site = _site_to_resize(settings)
     cluster = Cluster(settings, site)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     log.info(f"colod-yarn {__version__} follows {settings.socket} for {cluster.nodemanager.url}")
@@ -76,9 +81,10 @@ def _check(options: Options) -> int:
 
 def _release(options: Options) -> int:
     settings = config.load(options.config)
-    site = Site(settings.conf_dir)
-    if site.flag("yarn.nodemanager.resource.detect-hardware-capabilities"):
-        raise ColodError("the NodeManager works out its own size from the hardware", "restart it instead")
+    site = _site_to_resize(settings)
+    if site.sizes_itself():
+        cause = "the NodeManager takes its size from the hardware, or from yarn.nodemanager.resource-type"
+        raise ColodError(cause, "restart it instead")
     cluster = Cluster(settings, site)
     resizer = Resizer(cluster.resourcemanager, cluster.nodemanager.node_id(), cluster.minimum())
     resizer.resize(resizer.read().size, site.own_size())

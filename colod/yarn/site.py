@@ -14,6 +14,8 @@ from colod.yarn.sizing import Size
 _INCLUDE, _FALLBACK = (f"{{http://www.w3.org/2001/XInclude}}{name}" for name in ("include", "fallback"))
 _VARIABLE = re.compile(r"\$\{([^${}\s]+)\}")
 _MAX_DEPTH = 20
+_FILES = ("core-site", "yarn-site", "resource-types", "node-resources", "capacity-scheduler")
+_RESOURCE, _SIZE_RESOURCES = "yarn.nodemanager.resource-type.", ("memory-mb", "vcores")
 _DEFAULTS = {"yarn.resourcemanager.hostname": "0.0.0.0", "yarn.nodemanager.hostname": "0.0.0.0"}
 
 
@@ -25,8 +27,8 @@ class Site:
         if not os.path.exists(folder / "yarn-site.xml"):
             hint = "set hadoop_conf in the bridge's config, or HADOOP_CONF_DIR"
             raise ConfigError(f"there is no {folder / 'yarn-site.xml'} that this user can see", hint)
-        for file in ("core-site.xml", "yarn-site.xml", "resource-types.xml", "capacity-scheduler.xml"):
-            for name, value, is_final in _read(folder / file, 0) if os.path.exists(folder / file) else ():
+        for file in (folder / f"{stem}.xml" for stem in _FILES):
+            for name, value, is_final in _read(file, 0) if os.path.exists(file) else ():
                 if name not in final:
                     self._values[name] = value
                 final |= {name} if is_final else set()
@@ -98,6 +100,20 @@ class Site:
         memory = self.number("yarn.nodemanager.resource.memory-mb", -1)
         vcores = self.number("yarn.nodemanager.resource.cpu-vcores", -1)
         return Size(memory if memory > 0 else 8192, vcores if vcores > 0 else 8)
+
+    def sizes_itself(self) -> bool:
+        """Whether the NodeManager may start with another size than `own_size`."""
+        detects = self.flag("yarn.nodemanager.resource.detect-hardware-capabilities")
+        return detects or any(name in _SIZE_RESOURCES for name in self._declared())
+
+    def other_resources(self) -> list[str]:
+        """What this node has besides memory and vcores, such as GPUs. Any resizing sets those to 0."""
+        declared = (name for name in self._declared() if name not in _SIZE_RESOURCES)
+        return list(dict.fromkeys([*self.words("yarn.nodemanager.resource-plugins"), *declared]))
+
+    def _declared(self) -> list[str]:
+        names = (name for name in self._values if name.startswith(_RESOURCE))
+        return [name.removeprefix(_RESOURCE) for name in names if re.search("[1-9]", self.get(name))]
 
     def scheduler(self) -> str:
         return self.get("yarn.resourcemanager.scheduler.class", "CapacityScheduler").rpartition(".")[2]

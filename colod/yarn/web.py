@@ -22,6 +22,7 @@ T = TypeVar("T")
 TIMEOUT = 5.0
 _MAX_REPLY_BYTES = 16 << 20
 _EXCERPT = 160
+_TRUST_HINT = "set ca_file to a PEM file; `keytool -list -rfc -keystore TRUSTSTORE` prints one"
 
 
 class NotFoundError(ColodError):
@@ -66,10 +67,7 @@ class Web:
             return ssl.create_default_context(cafile=self._settings.ca_file)
         except OSError as error:
             cause = f"cannot use ca_file {self._settings.ca_file}: {error.strerror}"
-            raise ColodError(cause, self._trust_hint()) from None
-
-    def _trust_hint(self) -> str:
-        return "set ca_file to a PEM file; `keytool -list -rfc -keystore TRUSTSTORE` prints one"
+            raise ColodError(cause, _TRUST_HINT) from None
 
     def call(self, base: str, path: str, shape: type[T], xml: str | None = None) -> T:
         """Posts the XML, if there is any. Whatever goes wrong is a ColodError that names the server."""
@@ -83,7 +81,7 @@ class Web:
             for cookie in reply.headers.get_all("Set-Cookie", []):
                 if found := re.match(r'hadoop\.auth=("[ !#-~]+"|[!#-:<-~]+)', cookie):
                     self._cookies[base] = found[0]
-        _check(base, reply)
+        _raise_unless_ok(base, reply)
         try:
             return msgspec.json.decode(reply.body, type=shape, strict=False)  # some routes quote numbers
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -107,7 +105,7 @@ class Web:
             response = connection.getresponse()
             return _Reply(response.status, response.headers, response.read(_MAX_REPLY_BYTES))
         except ssl.SSLCertVerificationError as error:
-            raise ColodError(f"{base} is not trusted: {error.verify_message}", self._trust_hint()) from None
+            raise ColodError(f"{base} is not trusted: {error.verify_message}", _TRUST_HINT) from None
         except (OSError, UnicodeError) as error:
             raise ColodError(f"cannot reach {base}: {getattr(error, 'strerror', None) or error}") from None
         except http.client.HTTPException as error:
@@ -124,7 +122,7 @@ def _own_user() -> str:
         return "yarn"
 
 
-def _check(base: str, reply: _Reply) -> None:
+def _raise_unless_ok(base: str, reply: _Reply) -> None:
     if reply.status == 200:
         return
     if reply.status in (301, 302, 307, 308):

@@ -1,6 +1,7 @@
 """The bridge's arithmetic, how it reads a site, and what it makes of bad replies."""
 
 import re
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from colod.yarn import check, config, sizing
 from colod.yarn.cluster import Cluster
 from colod.yarn.config import Settings
 from colod.yarn.hadoop import attempt_of
+from colod.yarn.main import main
 from colod.yarn.site import Site
 from colod.yarn.sizing import MB, Offer, Size
 from tests.support.yarn import StandIn, reply, write_site
@@ -37,6 +39,15 @@ def servers():
     yield made
     for server in made:
         server.close()
+
+
+@pytest.fixture
+def bridge(site, servers, tmp_path, monkeypatch):
+    """Runs a command of `colod-yarn` against the first stand-in."""
+    site(servers[0].site())
+    monkeypatch.setattr("colod.daemon.logs.configure", lambda *_, **__: sys.stderr)
+    (tmp_path / "yarn.toml").write_text(f'hadoop_conf = "{tmp_path}"\nsocket = "{tmp_path}/none"')
+    return lambda command: main([command, "--config", str(tmp_path / "yarn.toml")])
 
 
 def test_the_size_is_the_capacity_within_the_floor_and_the_caps():
@@ -154,6 +165,33 @@ def test_the_check_names_each_flaw_with_its_lines(site, servers, tmp_path):
     for word in ("BASH_ENV", "lazy preemption", "yarn.io/gpu", "docker", "colod does not answer", "3.2.4"):
         assert word in problems
     assert "  [groups.yarn]" in lines and any("DominantResourceCalculator</value>" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("file", "key", "value", "named"),
+    [
+        ("yarn-site.xml", "yarn.nodemanager.resource-plugins", "yarn.io/gpu", "yarn.io/gpu"),
+        ("node-resources.xml", "yarn.nodemanager.resource-type.licences", "4", "licences"),
+    ],
+)
+def test_no_command_resizes_a_node_that_has_other_resources(
+    servers, bridge, tmp_path, capsys, monkeypatch, file, key, value, named
+):
+    monkeypatch.setattr("colod.yarn.main.Bridge", lambda *_: pytest.fail("the bridge was started"))
+    write_site(tmp_path / file, servers[0].site() | {key: value})
+    for command, status in (("run", 2), ("release", 2), ("check", 1)):
+        assert bridge(command) == status
+        said = "".join(capsys.readouterr())
+        assert re.search(rf"(problem|colod-yarn:) +resizing .* other resources: {named}", said)
+    assert servers[0].updates == []
+
+
+def test_release_gives_the_node_its_own_size_if_that_is_known(servers, bridge, tmp_path, capsys):
+    write_site(tmp_path / "node-resources.xml", {"yarn.nodemanager.resource-type.memory-mb": "6Gi"})
+    assert bridge("release") == 1 and "restart it instead" in capsys.readouterr().err
+    write_site(tmp_path / "node-resources.xml", {"yarn.nodemanager.resource-type.licences": "0"})
+    assert bridge("release") == 0
+    assert servers[0].updates == [(8192, 8, 2**31 - 1)]
 
 
 def test_names_are_taken_apart_rightly():
