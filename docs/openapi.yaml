@@ -560,7 +560,7 @@ components:
         total: { type: number }
         percent: { type: number }
         reserved: { type: number }
-        others_used: { type: number, description: Their peak within capacity.calm. }
+        others_used: { type: number, description: Their peak within capacity.calm. For CPU it includes the share of idle LSE cores. }
         others_now: { type: number }
         others_forecast: { type: [number, "null"], description: "Their forecast peak, with the margin." }
         be_used: { type: [number, "null"] }

@@ -40,7 +40,7 @@ def managed_cores(config: Config, topology: Topology) -> list[Core]:
     return [msgspec.structs.replace(core, cpus=cpus) for core, cpus in parts if cpus]
 
 
-class _Floor:
+class _FreeCores:
     """The cores that nobody holds yet. It never gives away the last CPU of the shared pool."""
 
     def __init__(self, cores: list[Core], isolated: frozenset[int]) -> None:
@@ -70,10 +70,10 @@ class _Floor:
 def place(config: Config, topology: Topology, before: Mapping[str, Choice]) -> dict[str, Seat]:
     """Named CPUs go first, then what groups had `before`, then the rest. A seat is short if CPUs are."""
     cores, groups = managed_cores(config, topology), config.ranked_groups()
-    floor, seats = _Floor(cores, topology.isolated), {}
+    vacant, seats = _FreeCores(cores, topology.isolated), {}
     for name, group in groups:
         if isinstance(named := group.cpus, frozenset):
-            taken = floor.take(core for core in reversed(cores) if not named.isdisjoint(core.cpus))
+            taken = vacant.take(core for core in reversed(cores) if not named.isdisjoint(core.cpus))
             siblings = {cpu for core in taken for cpu in core.cpus}
             cpus = tuple(sorted(siblings & named))
             seats[name] = Seat(
@@ -83,21 +83,21 @@ def place(config: Config, topology: Topology, before: Mapping[str, Choice]) -> d
     ways = {name: config.groups[name].placement or Placement.PACK for name in counts}
     kept = {}
     for name, count in counts.items():
-        old, by_cpu = before.get(name), {cpu: core for core in floor.offered() for cpu in core.cpus}
+        old, by_cpu = before.get(name), {cpu: core for core in vacant.offered() for cpu in core.cpus}
         had = old.cpus if old and old.placement is ways[name] else ()
-        kept[name] = floor.take(_enough(dict.fromkeys(by_cpu[cpu] for cpu in had if cpu in by_cpu), count))
+        kept[name] = vacant.take(_enough(dict.fromkeys(by_cpu[cpu] for cpu in had if cpu in by_cpu), count))
     # Large groups choose first, while there are still whole caches to be had.
     for name in sorted(counts, key=lambda name: (config.groups[name].rank, -counts[name])):
         count, taken = counts[name], kept[name]
         choose = _spread if ways[name] is Placement.SPREAD else _pack
-        more = choose(floor.offered(), count - _size(taken), taken)
+        more = choose(vacant.offered(), count - _size(taken), taken)
         if taken and more and choose is _pack and count != before[name].asked:
             # A group that was told to grow moves, if that is what keeps it within one cache or node.
-            anew = _pack([*floor.offered(), *taken], count, [])
+            anew = _pack([*vacant.offered(), *taken], count, [])
             if _reach(anew) < _reach(taken + more):
-                floor.give_back(taken)
+                vacant.give_back(taken)
                 taken, more = [], anew
-        taken = taken + floor.take(more)
+        taken = taken + vacant.take(more)
         cpus = tuple(cpu for core in taken for cpu in core.cpus)
         seats[name] = Seat(count, cpus, frozenset(cpus), _nodes(taken))
     return {name: seats[name] for name in config.groups if name in seats}

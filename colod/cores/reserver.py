@@ -9,7 +9,8 @@ from colod.actuator.masks import Masks
 from colod.actuator.pins import Allowed, Pins
 from colod.actuator.shelter import Shelter
 from colod.config import Config, Qos
-from colod.cores import placement, standing, sysfs
+from colod.cores import binding, placement, standing, sysfs
+from colod.cores.displaced import displaced
 from colod.cores.locality import read_pages
 from colod.cores.store import Store
 from colod.cpulist import format_cpus
@@ -22,11 +23,6 @@ from colod.model.topology import Seat, Topology
 from colod.text import size_text
 
 _UNITS = (".slice", ".scope", ".service", ".mount", ".socket", ".swap")
-# A group's memory is not bound while its anonymous pages pass the first share of its nodes, until they are
-# back under the second. Bound to a node that it fills, the kernel would kill it.
-_UNBIND_SHARE, _REBIND_SHARE = 0.8, 0.6
-# Others can fill those nodes too, so the same holds while less than these shares of them are headroom.
-_UNBIND_HEADROOM, _REBIND_HEADROOM = 0.05, 0.15
 
 
 class Reserver:
@@ -43,7 +39,8 @@ class Reserver:
         self._topology = Topology()
         self._seats: dict[str, Seat] = {}
         self._applied = Seating()
-        self._too_large: dict[str, Trouble] = {}
+        self._unbound: dict[str, Trouble] = {}
+        self._displaced: list[Trouble] | None = None  # None when that has to be looked into
         self._troubles: tuple[Trouble, ...] = ()
         self._acts = self._confines = self._sheltering = False
 
@@ -99,21 +96,16 @@ class Reserver:
 
     def _binds(self, config: Config, layout: Layout, name: str) -> bool:
         seat, own, nodes = self._seats[name], layout.groups[name].own, self._topology.memory_nodes
-        was_too_large = self._too_large.pop(name, None)
+        unbound = self._unbound.pop(name, None)
         if config.groups[name].bind_memory is False or not (own and seat.nodes and seat.nodes < nodes):
             return False
-        pages = read_pages(self._cgroups, own.path)
-        used = sum(pages.anonymous.values()) if pages else 0
-        remote = sum(size for node, size in pages.anonymous.items() if node not in seat.nodes) if pages else 0
+        pages = found.anonymous if (found := read_pages(self._cgroups, own.path)) else {}
         memory = sysfs.node_memory(seat.nodes).values()
-        room, headroom = sum(node.usable for node in memory), sum(node.headroom for node in memory)
-        most, least = (
-            (_REBIND_SHARE, _REBIND_HEADROOM) if was_too_large else (_UNBIND_SHARE, _UNBIND_HEADROOM)
-        )
-        if used > room * most or headroom - remote < room * least:
-            self._too_large[name] = was_too_large or Trouble(
-                f"group {name}'s memory is not bound, because it holds {size_text(used)}, and node "
-                f"{format_cpus(seat.nodes)} has {size_text(headroom)} of its {size_text(room)} left",
+        usable, headroom = sum(node.usable for node in memory), sum(node.headroom for node in memory)
+        if not binding.fits(pages, seat.nodes, usable, headroom, fitted=unbound is None):
+            self._unbound[name] = unbound or Trouble(
+                f"group {name}'s memory is not bound, because it holds {size_text(sum(pages.values()))}, and "
+                f"node {format_cpus(seat.nodes)} has {size_text(headroom)} of its {size_text(usable)} left",
                 'give it placement = "spread", or bind_memory = false',
             )
             return False
@@ -154,6 +146,7 @@ class Reserver:
         """Comes before the standing values are written."""
         if (world.cores.seats, world.cores.neighbours) != (self._applied.seats, self._applied.neighbours):
             self._keep_pins()
+            self._displaced = None
         self._applied = world.cores
         wants = standing.batch_wants(world) if self._acts else ()
         self._context.actuator.values.want(f"{STANDING} cores", wants)
@@ -176,14 +169,17 @@ class Reserver:
             self._masks.sync(closed, config.cores.move_interrupts)
         if self._acts:
             self._store.save()
-        self._troubles = self._find_troubles(world) if self._acts else ()
+        self._troubles = self._find_troubles(world, thorough) if self._acts else ()
 
-    def _find_troubles(self, world: World) -> tuple[Trouble, ...]:
+    def _find_troubles(self, world: World, thorough: bool) -> tuple[Trouble, ...]:
         parts = (self._store, self._pins, self._shelter, self._masks, self._cookies)
         found = [
             Trouble(part.problem, "remove the cause; colod keeps trying") for part in parts if part.problem
         ]
-        found += [trouble for name, trouble in self._too_large.items() if name in self._seats]
+        found += [trouble for name, trouble in self._unbound.items() if name in self._seats]
+        if thorough or self._displaced is None:
+            self._displaced = list(displaced(self._cgroups, self._context.actuator.values, world))
+        found += self._displaced
         if world.cores.neighbours:
             allowed, reserved = Allowed(self._cgroups), standing.held(world, Qos.LSE, Qos.LSR)
             found += [

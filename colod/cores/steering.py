@@ -17,6 +17,8 @@ from colod.model.snapshot import Snapshot
 
 # How often each CPU is measured while that is only for show.
 _RESTING_SECONDS = 2.0
+# How often BE's pages are counted while a node is short. That read walks all of BE's cgroups.
+_PAGES_SECONDS = 2.0
 
 
 class Steering:
@@ -105,7 +107,7 @@ class Steering:
         if world.layout.be and (
             before.short_at or any(nodes.is_short(world.config, n) for n in seen.values())
         ):
-            if now - self._pages[0] >= _RESTING_SECONDS:  # the read walks all of BE's cgroups
+            if now - self._pages[0] >= _PAGES_SECONDS:
                 self._pages = now, read_pages(self._cgroups, world.layout.be.path)
             pages = self._pages[1]
             # Without an account of its own, any of the node's pages may be BE's.

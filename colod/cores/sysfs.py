@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from colod.config import Config
 from colod.cores.check import check_cores
+from colod.cores.standing import reserves
 from colod.cpulist import parse_cpus
 from colod.kernel import coresched, cpus, files
 from colod.model.topology import Core, Topology
@@ -45,7 +46,7 @@ def await_hotplug(changed: Iterable[int]) -> None:
 
 def check_host(config: Config) -> None:
     """Raises InvalidError if the reservations do not fit this host."""
-    if config.cores.enabled and any(group.cpus for group in config.groups.values()):
+    if config.cores.enabled and reserves(config):
         check_cores(config, topology(), cpus.present())
 
 

@@ -19,6 +19,7 @@ from colod.model.settings import Want
 from colod.model.snapshot import Snapshot
 from colod.model.status import FeatureStatus, State
 from colod.offer import forecast, load
+from colod.offer.exclusive import IdleExclusive
 from colod.offer.load import Judgement, Use, Verdict
 from colod.offer.replies import Reading, Usage, capacity_reply, is_news
 from colod.offer.sensor import ClassSensor, pressure
@@ -47,6 +48,7 @@ class OfferFeature(Feature):
         self._peaks = self._store.load()
         self._forecast: forecast.Forecast | None = None
         self._cpu_mean, self._cpu_peak, self._memory_peak = CpuMean(), Peak(), Peak()
+        self._exclusive = IdleExclusive()
         self._started = self._period_began = math.inf
         self._period_cpu = self._period_memory = 0.0
         self._bell = Bell()
@@ -63,13 +65,14 @@ class OfferFeature(Feature):
         self._started = min(self._started, now)
         calm = config.calm if now - self._started >= _START_SECONDS else 0.0
         be, others = self._cpu_mean.add(snapshot)
-        cpu = Usage(be, others, self._cpu_peak.add(now, others, calm))
+        taken = others + self._exclusive.add(world, snapshot)
+        cpu = Usage(be, others, self._cpu_peak.add(now, taken, calm))
         if not self._history or now - self._history[-1].time >= _SAMPLE_SECONDS:
             self._sample(world, snapshot, be, others, calm)
         if before is None or before.world.config is not world.config:
             self._forecast = forecast.forecast(self._peaks, config)
         if now - self._started >= _START_SECONDS:
-            self._learn(world, now, others)
+            self._learn(world, now, taken)
         reading = self._reading = Reading(world, cpu, self._memory, self._forecast, self._peaks.seconds)
         if self._told is None or is_news(self._told, reading):
             self._told = reading

@@ -218,6 +218,32 @@ def test_a_unit_outside_its_slice_is_degraded_until_it_restarts_with_the_drop_in
     until(lambda: check() or True)
 
 
+@pytest.mark.guests(full=["v2", "v1"])
+def test_a_service_that_loses_its_own_cpus_is_named_and_capacity_leaves_lse_cores_out(colod, units):
+    if kernel.V2:
+        path, pid = "/system.slice/theirs.service", units.start("theirs.service", IDLER, "AllowedCPUs=1")
+    else:
+        pid = colod.spawn(SLEEP).pid
+        for path, cpus in (("/theirs", "0-1"), ("/theirs/box", "1")):
+            kernel.directory("cpuset", path).mkdir()
+            kernel.write(path, "cpuset.mems", "0")
+            kernel.write(path, "cpuset.cpus", cpus)
+        (kernel.directory("cpuset", path) / "tasks").write_text(str(pid))
+    try:
+        colod.start(config("[capacity]\ncpu_percent = 100", db=("LSE", "1-1")))
+        has(pid, {0})
+        is_in_state(colod, "degraded", f"{path} runs on CPUs 0, because its own (1) are reserved")
+        assert colod.get("capacity")["cpu"]["others_used"] >= 1
+        colod.reload(config(db=("LSE", "0-0")))
+        has(pid, {1})
+        is_in_state(colod, "active")
+        assert colod.stop() == 0
+    finally:
+        if not kernel.V2:
+            (kernel.mount("cpuset") / "tasks").write_text(str(pid))
+            subprocess.run(["rmdir", "theirs/box", "theirs"], cwd=kernel.mount("cpuset"), check=True)
+
+
 @pytest.mark.guests(full=["v2-big"])
 def test_an_lsr_process_keeps_its_pinning_while_be_is_resized_a_hundred_times(colod):
     text = config(db=("LSR", 2), cores='quiet_percent = 0\nsmt = "off"\nnuma = false')

@@ -7,7 +7,7 @@ from colod.actuator.masks import hex_mask
 from colod.config import Config, Group, Qos
 from colod.config.cores import Cores, Smt
 from colod.config.cpu import Cpu, Policy
-from colod.cores import lending, nodes, room, standing
+from colod.cores import binding, lending, nodes, room, standing
 from colod.cores.lending import Lending
 from colod.cores.locality import parse_pages
 from colod.cores.nodes import Node, Shortage
@@ -147,6 +147,22 @@ def test_a_node_reopens_with_two_reserves_or_when_the_others_fill_up():
 
     assert emptied((5, 60), *[(15, 60)] * 9) == emptied((5, 60), (25, 60)) == {0}
     assert emptied((5, 60), (25, 60), (25, 60)) == emptied((5, 60), (5, 10)) == set()
+
+
+@pytest.mark.parametrize(
+    ("pages", "headrooms", "bound"),
+    [
+        ({0: 10}, (50, 5, 4, 14, 15, 5), [True, True, False, False, True, True]),  # others fill its node
+        ({0: 10, 1: 20}, (25, 24, 34, 35), [True, False, False, True]),  # its remote pages need room too
+        ({0: 70}, (20, 4, 20), [True, False, False]),  # it is too large to be bound again
+        ({0: 50, 1: 31}, (50,), [False]),
+    ],
+)
+def test_memory_is_unbound_from_a_node_that_runs_short_until_that_has_real_room(pages, headrooms, bound):
+    found = [True]
+    for headroom in headrooms:
+        found.append(binding.fits(pages, frozenset({0}), 100, headroom, found[-1]))
+    assert found[1:] == bound
 
 
 def test_pages_are_read_from_either_versions_numa_stat():
