@@ -62,7 +62,7 @@ def _control(version: str, architecture: str, size: int) -> str:
         "Installed-Size": size,
         # pip picked the compiled libraries for this machine's C library.
         "Depends": f"{PYTHON}, libc6 (>= {platform.libc_ver()[1]}), libbpf1, dbus | dbus-system-bus",
-        "Suggests": "libgssapi-krb5-2, python3-bpfcc",
+        "Suggests": "curl, libgssapi-krb5-2, python3-bpfcc",
         "Section": "admin",
         "Priority": "optional",
         "Description": "\n ".join([PROJECT["description"], *textwrap.wrap(_DESCRIPTION, 78)]),

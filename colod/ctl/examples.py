@@ -4,9 +4,14 @@ import re
 import sys
 from pathlib import Path
 
-FILES = {"config": "etc/colod.toml", "unit": "systemd/colod.service"}
-FILES |= {"alerts": "etc/prometheus/colod-alerts.yml", "dashboard": "etc/grafana/colod.json"}
-FILES |= {"yarn-config": "etc/yarn.toml", "yarn-unit": "systemd/colod-yarn.service"}
+FILES = {
+    "config": "etc/colod.toml",
+    "unit": "systemd/colod.service",
+    "alerts": "etc/prometheus/colod-alerts.yml",
+    "dashboard": "etc/grafana/colod.json",
+    "yarn-config": "etc/yarn.toml",
+    "yarn-unit": "systemd/colod-yarn.service",
+}
 
 
 def example(name: str) -> str:

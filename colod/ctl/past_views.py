@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from colod.ctl.views import Reply, events, table
-from colod.history.wording import amount_text, micros_text, span_text, symptom_text
+from colod.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
 from colod.net.plan import rate_text
 from colod.text import size_text
 
@@ -63,10 +63,6 @@ _COLUMNS: dict[str, Sequence[tuple[str, str, Spell]]] = {
 }
 
 
-def _clock(seconds: float) -> str:
-    return time.strftime("%F %T", time.localtime(seconds))
-
-
 def _known(spell: Spell, value: Any) -> str | None:
     return None if value is None else spell(value)
 
@@ -86,12 +82,12 @@ def history(reply: Reply) -> list[str]:
         return events(reply)
     columns = _COLUMNS[reply["topic"]]
     rows = [
-        (_clock(point["time"]), *(_known(spell, entry[name]) for _, name, spell in columns))
+        (clock_text(point["time"]), *(_known(spell, entry[name]) for _, name, spell in columns))
         for point in reply["points"]
         for entry in _entries(point, reply["topic"])
     ]
     if not rows:
-        return [f"Nothing is on record from {_clock(reply['since'])} to {_clock(reply['until'])}."]
+        return [f"Nothing is on record from {clock_text(reply['since'])} to {clock_text(reply['until'])}."]
     return table(("TIME", *(head for head, _, _ in columns)), rows)
 
 
@@ -104,7 +100,7 @@ def incidents(reply: Reply) -> list[str]:
         return list(_incident(reply))
     rows = [
         (
-            _clock(each["time"]),
+            clock_text(each["time"]),
             each["id"],
             _symptom(each),
             each["suspects"][0]["name"] if each["suspects"] else None,
@@ -118,7 +114,7 @@ def _incident(reply: Reply) -> Iterator[str]:
     def amount(value: float) -> str:
         return amount_text(reply["kind"], value)
 
-    yield f"{_clock(reply['time'])}: {reply['service']} {_symptom(reply)}"
+    yield f"{clock_text(reply['time'])}: {reply['service']} {_symptom(reply)}"
     if blame := reply["blame"]:
         yield f"It waited behind batch {blame['batch']:.0%}, itself {blame['itself']:.0%}, others {blame['other']:.0%}."
     yield ""
@@ -181,7 +177,7 @@ def replay(reply: Reply) -> list[str]:
         )
         differences += [
             (
-                _clock(d["since"]),
+                clock_text(d["since"]),
                 span_text(d["until"] - d["since"]),
                 _title(ceiling),
                 spell(d["recorded"]),
@@ -189,7 +185,7 @@ def replay(reply: Reply) -> list[str]:
             )
             for d in largest[:_MOST_DIFFERENCES]
         ]
-    lines = [f"Replayed {_clock(reply['since'])} to {_clock(reply['until'])}.", ""]
+    lines = [f"Replayed {clock_text(reply['since'])} to {clock_text(reply['until'])}.", ""]
     lines += [*table(("CEILING", "", "MEAN", "LOWEST", "IN FORCE", "CUTS", "TIGHTER", "LOOSER"), rows), ""]
     if differences:
         lines += table(("DIFFERS FROM", "FOR", "CEILING", "RECORDED", "REPLAYED"), sorted(differences))
@@ -197,7 +193,7 @@ def replay(reply: Reply) -> list[str]:
         lines.append("No ceiling would have differed.")
     if reply["evictions"]:
         needs = (
-            (_clock(e["time"]), e["trigger"], _need(e["recorded"]), _need(e["replayed"]))
+            (clock_text(e["time"]), e["trigger"], _need(e["recorded"]), _need(e["replayed"]))
             for e in reply["evictions"]
         )
         lines += ["", *table(("SHORTAGE AT", "TRIGGER", "RECORDED", "REPLAYED"), needs)]

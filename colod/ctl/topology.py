@@ -61,14 +61,10 @@ def _caches(cores: list[Reply], isolated: set[int]) -> list[str]:
     def holder(core: Reply) -> str:
         if core["group"]:
             who = f"{core['group']} ({core['qos']})"
+        elif isolated.issuperset(core["cpus"]):
+            who = "isolated"
         else:
-            who = (
-                "isolated"
-                if isolated.issuperset(core["cpus"])
-                else "shared"
-                if core["managed"]
-                else "not managed"
-            )
+            who = "shared" if core["managed"] else "not managed"
         use = ("lent to BE" if core["group"] else "open to BE") if core["be"] else _CLOSED.get(core["closed"])
         return f"{who}, {use}" if use else who
 

@@ -1,6 +1,12 @@
 """Says an incident in words, for events, the terminal and the report alike."""
 
+import time
+
 from colod.text import size_text
+
+
+def clock_text(at: float) -> str:
+    return time.strftime("%F %T", time.localtime(at))
 
 
 def micros_text(micros: float) -> str:

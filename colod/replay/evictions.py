@@ -23,9 +23,8 @@ class _Spell:
     since: float
     until: float
     job: str | None = None
-    need: Need | None = (
-        None  # a replayed spell's, until jobs that were weighed within it have settled the victim
-    )
+    # A replayed spell's, until jobs that were weighed within it have settled the victim.
+    need: Need | None = None
 
 
 def _resource(trigger: str) -> str:

@@ -45,9 +45,8 @@ class MemoryReplay:
 
     def _sample(self, row: records.Memory) -> Sample:
         config, group, harm = self._config.memory, self._config.groups.get(row.harmed or ""), None
-        hurts = (
-            row.harm_stall or 0.0
-        ) >= config.stall_percent / 100 or row.harm_refaults >= config.refault_rate
+        stalls = (row.harm_stall or 0.0) >= config.stall_percent / 100
+        hurts = stalls or row.harm_refaults >= config.refault_rate
         if row.harmed and group and group.qos.is_service and hurts:
             harm = Harm(row.harmed, row.harm_stall, row.harm_refaults)
         be = {

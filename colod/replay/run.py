@@ -68,8 +68,11 @@ def replay(reader: Reader, config: Config, span: Range) -> dict[str, Any]:
             if not since <= (now := header.origin + row.at) <= span.until:
                 continue
             if isinstance(row, records.Setup):
-                row.at, setups = 0.0, setups if now > span.since else []
-                setups += [row] * (row not in setups)
+                row.at = 0.0  # each block repeats it, and only then are the repeats equal
+                if now <= span.since:
+                    setups = [row]
+                elif row not in setups:
+                    setups.append(row)
                 continue
             if isinstance(row, records.Tick):
                 stage.paused = row.paused

@@ -9,7 +9,7 @@ from typing import TypeVar
 from colod import __version__
 from colod.history.query import merge
 from colod.history.records import DiskUse, Figure, GroupUse, Incident, LinkUse, Node
-from colod.history.wording import amount_text, micros_text, span_text, symptom_text
+from colod.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
 from colod.net.plan import rate_text
 from colod.report.markup import Markup, table, tag
 from colod.report.plot import Mark, Point, Series, plot
@@ -23,10 +23,6 @@ _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
 )
-
-
-def _clock(at: float) -> str:
-    return time.strftime("%F %T", time.localtime(at))
 
 
 def _share(part: float, whole: float) -> str:
@@ -198,14 +194,14 @@ def _listing(title: str, head: Sequence[str], rows: Sequence[Sequence[object]], 
 def render(summary: Summary, warnings: Sequence[str]) -> str:
     nodes, (since, until) = summary.of(Node), summary.span
     zone = time.strftime("%Z", time.localtime(until))
-    title = f"{summary.host or 'colod'}, {_clock(since)} to {_clock(until)} {zone}"
+    title = f"{summary.host or 'colod'}, {clock_text(since)} to {clock_text(until)} {zone}"
     notes = [tag("p", f"{span_text(summary.seconds)} on colod's record, with {nodes[-1].cpus:g} CPUs.")]
     if observed := sorted({feature for node in nodes for feature in node.observed}):
         text = f"For some or all of this time, the decisions of {', '.join(observed)} were not applied."
         notes.append(tag("p", text))
-    evictions = [(_clock(e.at), e.data.get("trigger"), e.message) for e in summary.evictions]
+    evictions = [(clock_text(e.at), e.data.get("trigger"), e.message) for e in summary.evictions]
     decided = sum(summary.counts[f"evict.{kind}"] for kind in ("start", "freeze", "would"))
-    incidents = [(_clock(i.at), i.service, _symptom(i), _suspects(i), i.id) for i in summary.incidents]
+    incidents = [(clock_text(i.at), i.service, _symptom(i), _suspects(i), i.id) for i in summary.incidents]
     body = tag(
         "body",
         tag("h1", title),
@@ -225,7 +221,7 @@ def render(summary: Summary, warnings: Sequence[str]) -> str:
         tag(
             "p",
             "Core-hours gained are the CPU time that BE ran for. A service is on target while its p99 "
-            f"is within runq_target. Where a point covers several steps, latency is their worst. "
+            "is within runq_target. Where a point covers several steps, latency is their worst. "
             f"Made by colod {__version__}.",
         ),
     )

@@ -23,9 +23,8 @@ class Summary:
     host: str = ""
     rows: list[Figure] = field(default_factory=list)  # merged to `step`
     seconds: float = 0.0  # that are on record
-    core_seconds: dict[str, float] = field(
-        default_factory=lambda: defaultdict(float)
-    )  # "all", "be", "others"
+    # Under "all", "be" and "others".
+    core_seconds: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     # By service: the seconds in which its 99th percentile was known, and those in which it was over the target.
     measured: dict[str, float] = field(default_factory=lambda: defaultdict(float))
     missed: dict[str, float] = field(default_factory=lambda: defaultdict(float))

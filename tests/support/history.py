@@ -18,7 +18,7 @@ MARKUP = "<img src=x onerror=alert(1)>\"'&\x1b[31m\n</title></svg>"
 
 
 def block(rows, run=1, version=1):
-    """Made without colod's code, as docs/history.md describes it."""
+    """Made without colod's code, as docs/history-format.md describes it."""
     lines = [{"version": version, "run": run, "origin": ORIGIN}, *rows]
     return gzip.compress("".join(json.dumps(line) + "\n" for line in lines).encode(), mtime=0)
 
