@@ -21,6 +21,8 @@ class Request(NamedTuple):
     peer: Peer
     query: dict[str, str]
     body: bytes
+    # Takes the CPU seconds that another thread has spent on the request. The socket's own are counted anyway.
+    charge: Callable[[float], None] = lambda seconds: None
 
     def json(self, shape: type[T]) -> T:
         try:

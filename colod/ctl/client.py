@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+import struct
 from contextlib import suppress
 from typing import Any
 
@@ -11,16 +12,19 @@ from colod.errors import ColodError, UsageError
 TIMEOUT = 60.0
 
 
-class _Connection(http.client.HTTPConnection):
-    def __init__(self, path: str, timeout: float) -> None:
-        super().__init__("localhost")
-        self.sock = socket.socket(socket.AF_UNIX)
-        self.sock.settimeout(timeout)
-        try:
-            self.sock.connect(path)
-        except OSError:
-            self.close()
-            raise
+def connect(path: str, timeout: float) -> http.client.HTTPConnection:
+    """Waits for room in the socket's backlog, which only a blocking `connect` does. Raises OSError."""
+    connection = http.client.HTTPConnection("localhost")
+    connection.sock = socket.socket(socket.AF_UNIX)
+    try:
+        limit = struct.pack("ll", *divmod(round(timeout * 1e6), 10**6))
+        connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, limit)
+        connection.sock.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    connection.sock.settimeout(timeout)
+    return connection
 
 
 def call(
@@ -28,9 +32,11 @@ def call(
 ) -> Any:
     """The reply, or a ColodError that says what went wrong."""
     try:
-        connection = _Connection(path, timeout)
+        connection = connect(path, timeout)
     except (FileNotFoundError, ConnectionRefusedError):
         raise ColodError(f"colod is not running on {path}", "start it, or name its --socket") from None
+    except BlockingIOError:
+        raise ColodError(f"{path} took no connection within {timeout:g} s", "see colod's log") from None
     except PermissionError:
         hint = "use sudo, or let this user reach the socket and its folder"
         raise ColodError(f"cannot connect to {path}: permission denied", hint) from None
@@ -41,7 +47,7 @@ def call(
             connection.request(method, route, None if body is None else json.dumps(body))
         response = connection.getresponse()
         reply = json.load(response)
-    except (OSError, ValueError, http.client.HTTPException) as error:
+    except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
         raise ColodError(f"no usable answer from {path}: {error}", "see colod's log") from None
     finally:
         connection.close()

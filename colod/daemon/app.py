@@ -22,7 +22,7 @@ from colod.daemon.managers import manager_routes
 from colod.daemon.pause import Pause
 from colod.daemon.reconciler import Reconciler
 from colod.daemon.report import Reporter
-from colod.daemon.routes import routes
+from colod.daemon.routes import Ranks, routes
 from colod.drivers.choose import choose
 from colod.errors import ColodError, ConfigError
 from colod.events import Events
@@ -81,7 +81,8 @@ class App:
         served = routes(self._reporter, self._events, self._keeper, self._loop, pause, self._reload)
         served += manager_routes(context, self._keeper, self._features)
         served += Explainer(context, self._driver, self._reporter.status, self._loop.recent).routes()
-        self._server = Server(config.daemon.socket, served + [r for f in self._features for r in f.routes()])
+        served += [route for feature in self._features for route in feature.routes()]
+        self._server = Server(config.daemon.socket, served, Ranks(context, self._keeper).of)
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)

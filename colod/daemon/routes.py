@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import msgspec
 
 from colod.api.messages import Request, Route
+from colod.api.pools import Rank
 from colod.daemon.keeper import Keeper
 from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
 from colod.daemon.report import Reporter
 from colod.errors import ColodError, UsageError
 from colod.events import KEPT_IN_MEMORY, Events
+from colod.feature import Context
 from colod.kernel import process
 from colod.members.registry import LABEL
 
@@ -36,6 +38,24 @@ class _JobBody(msgspec.Struct, forbid_unknown_fields=True):
 
 class _PauseBody(msgspec.Struct, forbid_unknown_fields=True):
     seconds: Annotated[float, msgspec.Meta(gt=0, le=MAX_PAUSE_SECONDS)] | None = None
+
+
+class Ranks:
+    """Gives the users that the config names a part of the socket which others cannot crowd."""
+
+    def __init__(self, context: Context, keeper: Keeper) -> None:
+        self._context, self._keeper = context, keeper
+        self._config: object = None
+        self._uids: object = None
+        self._ranks: dict[int | None, Rank] = {}
+
+    def of(self, uid: int) -> Rank:
+        config, uids = self._context.world().config, self._keeper.uids
+        if config is not self._config or uids is not self._uids:
+            self._config, self._uids, groups = config, uids, config.groups.values()
+            self._ranks = {uids.get(user): Rank.ALLOWED for group in groups for user in group.allow_users}
+            self._ranks |= {uids.get(group.manager.user or ""): Rank.MANAGER for group in groups}
+        return self._ranks.get(uid, Rank.OTHER)
 
 
 def _named_process(caller: process.Process, pid: int) -> process.Process:

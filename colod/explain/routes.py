@@ -23,9 +23,6 @@ from colod.worker import Worker
 
 Reply = dict[str, Any]
 
-# After answering a user other than root, the thread rests, so that nobody can fill a CPU through it.
-_REST_FACTOR, _LONGEST_REST = 20, 1.0
-
 
 class _Query(msgspec.Struct, forbid_unknown_fields=True):
     target: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
@@ -59,14 +56,18 @@ class Explainer:
     def _later(self, work: Callable[[], Reply], request: Request) -> Future[Reply]:
         future: Future[Reply] = Future()
 
-        def answer() -> None:
-            cost = time.thread_time()
+        def charged() -> Reply:
+            began = time.thread_time()
             try:
-                future.set_result(work())
+                return work()
+            finally:
+                request.charge(time.thread_time() - began)
+
+        def answer() -> None:
+            try:
+                future.set_result(charged())
             except Exception as error:
                 future.set_exception(error)
-            if request.peer.uid != 0:
-                time.sleep(min(_LONGEST_REST, (time.thread_time() - cost) * _REST_FACTOR))
 
         self._worker.submit(answer, future)
         return future

@@ -32,6 +32,8 @@ class Listener:
         self._socket = socket.socket(socket.AF_INET6 if ":" in address.host else socket.AF_INET)
         try:
             self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            # Or the kernel keeps a page for minutes after the close, for each client that does not read it.
+            self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, round(CLIENT_SECONDS * 1000))
             self._socket.bind(tuple(address))
             self._socket.listen(_BACKLOG)
             self._socket.setblocking(False)
@@ -88,7 +90,7 @@ class Listener:
 
     async def _receive(self, http: h11.Connection, connection: socket.socket) -> h11.Request | None:
         """None if it is not HTTP, or too long."""
-        with suppress(h11.RemoteProtocolError):
+        with suppress(h11.RemoteProtocolError, ValueError):  # the latter for a length of thousands of digits
             while True:
                 http.receive_data(await self._loop.sock_recv(connection, MOST_REQUEST_BYTES))
                 if isinstance(event := http.next_event(), h11.Request):

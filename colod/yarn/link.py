@@ -1,7 +1,6 @@
 """The bridge's side of colod's socket."""
 
 import http.client
-import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from colod.ctl.client import connect
 from colod.errors import ColodError
 from colod.yarn.sizing import Offer
 
@@ -82,11 +82,11 @@ class Link:
 
     @contextmanager
     def _open(self, route: str, body: object, timeout: float) -> Iterator[http.client.HTTPResponse]:
-        connection = http.client.HTTPConnection("colod")
-        connection.sock = socket.socket(socket.AF_UNIX)
-        connection.sock.settimeout(timeout)
         try:
-            connection.sock.connect(self._path)
+            connection = connect(self._path, timeout)
+        except OSError:
+            raise self._away() from None
+        try:
             connection.request("POST" if body else "GET", route, msgspec.json.encode(body) if body else None)
             with connection.getresponse() as response:
                 if response.status != 200:
