@@ -54,7 +54,7 @@ class Events:
         for line in lines[-KEPT_IN_MEMORY:]:
             try:
                 self._recent.append(msgspec.json.decode(line, type=Event))
-            except (msgspec.DecodeError, UnicodeError):
+            except (msgspec.DecodeError, UnicodeError, RecursionError):
                 continue  # a torn line costs only itself
 
     def record(self, kind: str, message: str, /, *, level: str = "info", **data: Any) -> int:

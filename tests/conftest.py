@@ -20,6 +20,9 @@ if current() is None:
         deadline=None,
         suppress_health_check=[HealthCheck.too_slow],
     )
+    settings.register_profile(
+        "long", settings.get_profile("seeded"), max_examples=2000, derandomize=False, database=None
+    )
     settings.load_profile("seeded")
 
 pytest.register_assert_rewrite(*(f"tests.support.{name}_cases" for name in ("feedback", "perf", "probe")))

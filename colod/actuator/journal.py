@@ -184,7 +184,7 @@ class Journal:
                     f"{file} is from a newer colod", "run that version's `colod --restore` first"
                 )
             record = msgspec.json.decode(data, type=_File).record
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             if file.suffix == ".json":
                 log.warning("dropped a damaged undo record", file=str(file), cause=str(error))
         else:

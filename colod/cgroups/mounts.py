@@ -15,7 +15,7 @@ _SYSTEMD = "name=systemd"
 
 def parse_mounts(mountinfo: str, membership: str) -> list[Tree]:
     """The hierarchies, from a process's `mountinfo` and `cgroup` files. v2's controllers are left empty."""
-    keys = [line.split(":")[1] for line in membership.splitlines()]
+    keys = [line.split(":")[1] for line in membership.split("\n") if line]
     trees: dict[str, Tree] = {}
     for line in mountinfo.split("\n"):
         head, _, tail = line.partition(" - ")

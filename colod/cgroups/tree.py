@@ -70,9 +70,15 @@ class Tree:
 
     def walk(self, path: str) -> Iterator[str]:
         """The cgroup and all below it, children before their parent."""
-        for name in self.children(path):
-            yield from self.walk(f"{path.rstrip('/')}/{name}")
-        yield path
+        # No recursion: a job with a cgroup of its own can nest thousands deep.
+        stack = [(path, iter(self.children(path)))]
+        while stack:
+            parent, names = stack[-1]
+            if name := next(names, None):
+                below = f"{parent.rstrip('/')}/{name}"
+                stack.append((below, iter(self.children(below))))
+            else:
+                yield stack.pop()[0]
 
     def pids(self, path: str) -> list[int]:
         """The processes in the cgroup and below it."""

@@ -71,11 +71,18 @@ def _name(name: str, path: KeyPath) -> str:
 def _parse(kind: Kind, raw: object, path: KeyPath) -> Any:
     try:
         return kind.parse(raw)
-    except ValueError as error:
-        raise InvalidError(path, f"cannot use {reprlib.repr(raw)}: {error}", f"write {kind.hint}") from None
+    except (ValueError, RecursionError) as error:
+        raise InvalidError(path, f"cannot use {_shown(raw)}: {error}", f"write {kind.hint}") from None
+
+
+def _shown(raw: object) -> str:
+    try:
+        return reprlib.repr(raw)
+    except ValueError:  # TOML's hexadecimal numbers can be longer than Python will print
+        return "a number of thousands of digits"
 
 
 def _mapping(raw: object, path: KeyPath) -> dict[str, object]:
     if not isinstance(raw, dict):
-        raise InvalidError(path, f"{reprlib.repr(raw)} is not a table", "write [a.header] or { key = value }")
+        raise InvalidError(path, f"{_shown(raw)} is not a table", "write [a.header] or { key = value }")
     return raw

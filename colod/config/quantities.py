@@ -83,9 +83,11 @@ def _split(raw: object, whole_units: tuple[str, ...] = ()) -> tuple[float, str]:
 def _scaled(number: float, unit: str, units: Mapping[str, float]) -> float:
     if unit not in units:
         raise ValueError(f"{unit!r} is not a known unit here")
-    if number * units[unit] > _LARGEST:
+    if (value := number * units[unit]) > _LARGEST:
         raise ValueError("it is too large")
-    return round(number * units[unit], 9)
+    # A float's last digit is noise, which would make "269.573GB" a byte short.
+    whole = float(round(value))
+    return whole if math.isclose(value, whole, rel_tol=1e-15) else round(value, 9)
 
 
 def _amount(raw: object, units: Mapping[str, float], whole_units: tuple[str, ...]) -> Amount:

@@ -47,8 +47,7 @@ def load(
     except InvalidError as error:
         known = (error.key[:length] for length in range(len(error.key), 0, -1))
         file = next((origins[key] for key in known if key in origins), Path(path))
-        key = ".".join(error.key).replace(".[", "[")
-        raise ConfigError(f"{file}: {key}: {error}", error.hint) from None
+        raise _located(file, error) from None
     return config
 
 
@@ -57,7 +56,12 @@ def load_table(table: type[T], file: Path) -> T:
     try:
         return convert(table, _parse(file))
     except InvalidError as error:
-        raise ConfigError(f"{file}: {'.'.join(error.key)}: {error}", error.hint) from None
+        raise _located(file, error) from None
+
+
+def _located(file: Path, error: InvalidError) -> ConfigError:
+    key = ".".join(error.key).replace(".[", "[")
+    return ConfigError(f"{file}: {key}: {error}", error.hint)
 
 
 def load_daemon(path: str | Path) -> Daemon:

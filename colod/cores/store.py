@@ -33,7 +33,7 @@ class Store:
                 self.choices = msgspec.json.decode(data, type=_File).groups
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (OSError, msgspec.DecodeError, UnicodeError) as error:
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             log.warning(
                 "cannot read the stored placement; placing anew", file=str(self._file), cause=str(error)
             )

@@ -10,6 +10,7 @@ from typing import Any
 from colod.errors import ColodError, UsageError
 
 TIMEOUT = 60.0
+MAX_REPLY_BYTES = 256 << 20  # or a false length would be allocated
 
 
 def connect(path: str, timeout: float) -> http.client.HTTPConnection:
@@ -46,14 +47,14 @@ def call(
         with suppress(BrokenPipeError, ConnectionResetError):  # a refusal may be waiting
             connection.request(method, route, None if body is None else json.dumps(body))
         response = connection.getresponse()
-        reply = json.load(response)
+        reply = json.loads(response.read(MAX_REPLY_BYTES))
     except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
         raise ColodError(f"no usable answer from {path}: {error}", "see colod's log") from None
     finally:
         connection.close()
     if response.status == 200:
         return reply
-    if not isinstance(reply, dict) or not reply.keys() >= {"error", "hint"}:
+    if not isinstance(reply, dict) or not all(isinstance(reply.get(key), str) for key in ("error", "hint")):
         raise ColodError(f"what answers on {path} is not colod", "check --socket")
     if response.status == 404:
         raise ColodError(f"this colod has no {route.partition('?')[0]}", "restart it if it was upgraded")

@@ -2,6 +2,7 @@
 
 import time
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 import structlog
@@ -15,7 +16,7 @@ log = structlog.get_logger()
 
 class Paused(msgspec.Struct, frozen=True):
     since: float  # seconds since the epoch
-    until: float | None
+    until: Annotated[float, msgspec.Meta(le=2.5e11)] | None  # within what every date function takes
     version: int = FORMAT_VERSION
 
 
@@ -30,7 +31,7 @@ class Pause:
             self.state = msgspec.json.decode(self._file.read_bytes(), type=Paused) if self._file else None
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
             log.warning("cannot read the stored pause; not paused", file=str(self._file), cause=str(error))
 
     @property

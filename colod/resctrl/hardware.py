@@ -35,7 +35,8 @@ def _described(root: str, mounts: str) -> Hardware:
     )
     if "MB" not in default:
         return found
-    options = (line.split()[3].split(",") for line in mounts.splitlines() if line.split()[2:3] == ["resctrl"])
+    rows = (line.split(" ") for line in mounts.split("\n"))  # a mount's name may hold any other space
+    options = (row[3].split(",") for row in rows if row[2:3] == ["resctrl"])
     by_software = any("mba_MBps" in some for some in options)
     with suppress(FileNotFoundError):  # before Linux 5.10
         found = found._replace(throttles_core=info("MB/thread_throttle_mode") == "max")

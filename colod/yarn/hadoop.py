@@ -14,7 +14,7 @@ from colod.yarn.web import NotFoundError, StandbyError, Web
 T = TypeVar("T")
 
 # The epoch is there only after a restart of the ResourceManager.
-_CONTAINER = r"\Acontainer_(?:e[0-9]+_)?([0-9]+_[0-9]+)_([0-9]+)_[0-9]+\Z"
+_CONTAINER = r"\Acontainer_(?:e[0-9]+_)?([0-9]+_[0-9]+)_([0-9]{1,10})_[0-9]+\Z"
 _Count = Annotated[int, msgspec.Meta(ge=0, le=2**40)]
 
 

@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import msgspec
 
-from colod.ctl.client import connect
+from colod.ctl.client import MAX_REPLY_BYTES, connect
 from colod.errors import ColodError
 from colod.yarn.sizing import Offer
 
@@ -90,12 +90,12 @@ class Link:
             connection.request("POST" if body else "GET", route, msgspec.json.encode(body) if body else None)
             with connection.getresponse() as response:
                 if response.status != 200:
-                    refusal = msgspec.json.decode(response.read(), type=_Refusal)
+                    refusal = msgspec.json.decode(response.read(MAX_REPLY_BYTES), type=_Refusal)
                     raise ColodError(f"colod refused: {refusal.error}", refusal.hint)
                 yield response
         except (OSError, http.client.HTTPException):
             raise self._away() from None
-        except (msgspec.DecodeError, UnicodeError) as error:
+        except (msgspec.DecodeError, ValueError, RecursionError) as error:
             raise ColodError(f"{self._path} sent a malformed reply: {error}") from None
         finally:
             connection.close()
@@ -105,7 +105,7 @@ class Link:
 
     def _call(self, route: str, shape: type[T], body: dict[str, Any] | None = None) -> T:
         with self._open(route, body and {"group": self._group, **body}, _CALL_SECONDS) as response:
-            return msgspec.json.decode(response.read(), type=shape)
+            return msgspec.json.decode(response.read(MAX_REPLY_BYTES), type=shape)
 
     def view(self) -> View:
         return self._call(f"/v1/manager?{urlencode({'group': self._group})}", View)

@@ -127,16 +127,15 @@ class Site:
         return self.get("yarn.nodemanager.admin-env.BASH_ENV") or listed.get("BASH_ENV", "")
 
 
-def _read(file: Path, depth: int) -> Iterator[tuple[str, str, bool]]:
+def _read(file: Path, depth: int) -> list[tuple[str, str, bool]]:
     if depth > _MAX_DEPTH:
         raise ConfigError(f"{file}: it includes itself")
     try:
-        root = ElementTree.parse(file).getroot()
+        return list(_properties(ElementTree.parse(file).getroot(), file, depth))
     except OSError as error:
         raise ConfigError(f"{file}: {error.strerror}", "run this as the NodeManager's user") from None
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         raise ConfigError(f"{file}: not valid XML: {error}") from None
-    return _properties(root, file, depth)
 
 
 def _properties(element: ElementTree.Element, file: Path, depth: int) -> Iterator[tuple[str, str, bool]]:

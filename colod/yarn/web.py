@@ -108,7 +108,7 @@ class Web:
             raise ColodError(f"{base} is not trusted: {error.verify_message}", _TRUST_HINT) from None
         except (OSError, UnicodeError) as error:
             raise ColodError(f"cannot reach {base}: {getattr(error, 'strerror', None) or error}") from None
-        except http.client.HTTPException as error:
+        except (http.client.HTTPException, ValueError) as error:
             cause = f"{base} does not speak HTTP ({type(error).__name__})"
             raise ColodError(cause, "check the address, and yarn.http.policy") from None
         finally:
