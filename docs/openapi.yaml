@@ -531,6 +531,21 @@ components:
               kind: { type: string, examples: [run, match, unit] }
               cgroup: { type: string }
         notes: { type: array, items: { type: string } }
+        taken_from:
+          type: object
+          description: How many of its jobs came from each service that `take_from` names.
+          additionalProperties: { type: integer }
+        timers:
+          type: array
+          maxItems: 100
+          items:
+            type: object
+            required: [timer, unit, started, running]
+            properties:
+              timer: { type: string }
+              unit: { type: string }
+              started: { type: boolean, description: Whether the timer is. }
+              running: { type: boolean, description: Whether the unit is. }
     Event:
       type: object
       required: [id, time, kind, message, data, version]

@@ -27,7 +27,7 @@ class Actuator:
         self.values = Values(cgroups, journal)
         self.tasks = IdleTasks(cgroups, journal)
         self.scores = OomScores(cgroups, journal)
-        self.properties = Properties(systemd, journal)
+        self.properties = Properties(systemd, journal, cgroups)
         self.bursts = Bursts(cgroups, journal, systemd, self.values)
         self._cgroups = cgroups
         self._journal = journal
@@ -62,7 +62,7 @@ class Actuator:
 
     def _mirror(self, standing: Standing) -> list[tuple[Cgroup, Property]]:
         found = list(standing.accounting)
-        for want in standing.wants:
+        for want in (*standing.wants, *standing.presets):
             if want.cgroup.unit and (tree := self._cgroups.tree(want.setting.controller)):
                 manager = Manager(self._systemd.version(), tree.v1)
                 if item := want.setting.property(want.value, manager):

@@ -82,6 +82,7 @@ class JobRecord(Record, frozen=True, tag="job"):
 
     origin: dict[str, str]  # where they came from, by hierarchy
     rules: str = ""  # a digest of the rules that matched them
+    unannounced: bool = False  # its cgroup was made without systemd, which may not know of it yet
 
 
 class LinkRecord(Record, frozen=True, tag="link"):

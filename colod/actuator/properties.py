@@ -3,19 +3,25 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from colod.actuator.journal import Journal, JournalError, PropertyRecord
+from colod.cgroups.mounts import Cgroups
 from colod.model.layout import Cgroup
-from colod.model.settings import Property
+from colod.model.settings import UINT64_MAX, Property
 from colod.systemd.bus import BusError, NoSuchUnitError, Systemd
 
 _DROP_INS = Path("/run/systemd/system.control")
 # Leaving the idle class resets the kernel's weight, so systemd must write it again even if it never changed.
 _RESET_BY_IDLE = "CPUWeight"
+_DEFAULT_WEIGHT = 100
 
 
 class Properties:
-    def __init__(self, systemd: Systemd, journal: Journal) -> None:
+    def __init__(self, systemd: Systemd, journal: Journal, cgroups: Cgroups | None = None) -> None:
+        self._cgroups = cgroups
         self._systemd = systemd
         self._journal = journal
         self._confirmed: dict[tuple[str, str], tuple[Cgroup, object]] = {}
@@ -52,8 +58,20 @@ class Properties:
         self.problems = problems
         return changed
 
+    def _get(self, unit: str, name: str, load: bool) -> Any:
+        """With `load`, also of a service that systemd has unloaded, which still has its runtime properties."""
+        try:
+            return self._systemd.get(unit, name)
+        except NoSuchUnitError:
+            if (
+                not (load and unit.endswith(".service"))
+                or self._systemd.load(unit, "LoadState", "Unit") != "loaded"
+            ):
+                raise
+            return self._systemd.load(unit, name)
+
     def _set(self, cgroup: Cgroup, unit: str, item: Property) -> bool:
-        current = self._systemd.get(unit, item.name)
+        current = self._get(unit, item.name, load=not cgroup.inode)
         record = self._journal.get(PropertyRecord, cgroup.path, item.name)
         if record and (current in record.ours or cgroup.owned):
             original, drop_in = record.original, record.drop_in
@@ -69,12 +87,31 @@ class Properties:
         self._systemd.set(unit, [item._replace(value=value)])
         return True
 
+    def _reset_cpu(self, weight: PropertyRecord) -> None:
+        """For a unit that started with these properties, so that only systemd has written their values.
+
+        Once its last CPU property is unset, systemd writes no default: it counts on the controller going away.
+        """
+        if quota := self._journal.get(PropertyRecord, weight.cgroup.path, "CPUQuotaPerSecUSec"):
+            self.restore(quota)
+        ours = (*weight.ours, _DEFAULT_WEIGHT)
+        with suppress(JournalError):  # colod is stopping
+            self._journal.put(msgspec.structs.replace(weight, ours=ours))
+        self._systemd.set(
+            weight.cgroup.unit or "", [Property(weight.name, weight.signature, _DEFAULT_WEIGHT)]
+        )
+
     def restore(self, record: PropertyRecord) -> bool:
         """Puts the original back, unless someone else has set the property since."""
         unit, changed, ours = record.cgroup.unit or "", False, True
         with suppress(NoSuchUnitError):
-            current = self._systemd.get(unit, record.name)
+            # For an unloaded unit without a cgroup, removing a drop-in of colod's own is enough.
+            present = self._cgroups is not None and self._cgroups.primary.has(record.cgroup.path)
+            current = self._get(unit, record.name, load=present or not record.drop_in)
             ours = current in record.ours or record.cgroup.owned
+            preset = present and not record.cgroup.inode
+            if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
+                self._reset_cpu(record)
             if ours and (current != record.original or record.name == _RESET_BY_IDLE):
                 self._systemd.set(unit, [Property(record.name, record.signature, record.original)])
                 changed = True

@@ -105,7 +105,10 @@ class ContainerRule(Table, frozen=True):
 class Group(Table, frozen=True):
     qos: Annotated[Qos, Key(choice(Qos), "The class.")]
     priority: Annotated[Priority | None, Key(choice(Priority), "The order within the class.")] = None
-    units: Annotated[tuple[str, ...], Key(words(keys.UNIT), "Units to manage where they are.")] = ()
+    units: Annotated[
+        tuple[str, ...],
+        Key(words(keys.UNIT_OR_TIMER), "Units or timers to manage in place."),
+    ] = ()
     match: tuple[Rule, ...] = ()
     exclude: tuple[Rule, ...] = ()
     take_from: Annotated[tuple[str, ...], Key(words(keys.UNIT), "Services that `match` may take from.")] = ()

@@ -99,6 +99,13 @@ def _unit(raw: object) -> str:
     return f"{pattern}.service"
 
 
+def _unit_or_timer(raw: object) -> str:
+    stem, _, suffix = text(raw).rpartition(".")
+    if stem and suffix.lower() == "timer":
+        return _unit(f"{stem}.service").removesuffix("service") + "timer"
+    return _unit(raw)
+
+
 def _user(raw: object) -> str:
     user = str(raw) if type(raw) is int else text(raw)
     if not re.fullmatch(r"[^\s:/*-][^\s:/*]{0,255}", user):
@@ -148,6 +155,7 @@ PATH = Kind(_path, "a path that starts with /")
 NAME = Kind(safe_name, "up to 48 letters, digits, '_', '.' and '-', starting with a letter or digit")
 USER = Kind(_user, "a user name or number")
 UNIT = Kind(_unit, 'a unit name or glob such as "app@*.service"')
+UNIT_OR_TIMER = Kind(_unit_or_timer, UNIT.hint)
 CPUS = Kind(_cpus, 'a CPU list such as "0-3,8"')
 NUMBER = Kind(quantities.number, "a number")
 COUNT = Kind(quantities.count, "a whole number")

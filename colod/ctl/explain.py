@@ -9,7 +9,7 @@ from colod.ctl.terminal import BOLD, DIM, STATE_STYLES, YELLOW, Line, Span, hang
 Reply = dict[str, Any]
 
 # What a group's entry in status says besides its figures.
-_NOT_FIGURES = frozenset({"name", "qos", "priority", "cgroup", "slice", "jobs", "notes"})
+_NOT_FIGURES = frozenset({"name", "qos", "priority", "cgroup", "slice", "jobs", "notes", "timers"})
 _NOT_FEATURE_FIGURES = frozenset({"state", "reason", "remedy", "last_event"})
 # These only report.
 _BYSTANDERS = frozenset({"capacity", "history", "metrics"})

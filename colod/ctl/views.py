@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from colod.ctl.scheduled import summary
 from colod.text import printable, size_text
 
 Reply = dict[str, Any]
@@ -61,7 +62,8 @@ def groups(reply: Reply) -> list[str]:
         )
         for g in reply["groups"]
     )
-    notes = [f"{group['name']}: {note}" for group in reply["groups"] for note in group["notes"]]
+    notes = list(filter(None, map(summary, reply["groups"])))
+    notes += [f"{group['name']}: {note}" for group in reply["groups"] for note in group["notes"]]
     return table(("GROUP", "QOS", "PRIORITY", "JOBS", "CORES", "RUNQ P99", "CGROUP"), rows) + [
         "",
         *notes,

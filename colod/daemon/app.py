@@ -14,7 +14,9 @@ from colod.actuator.actuator import Actuator
 from colod.actuator.journal import Journal
 from colod.api.server import Server
 from colod.config import Config, load
+from colod.config.cpu import Mode
 from colod.cores.sysfs import check_host
+from colod.cpu.feature import CpuFeature
 from colod.daemon.features import build_features
 from colod.daemon.keeper import Keeper
 from colod.daemon.loop import Loop
@@ -72,6 +74,7 @@ class App:
         self._features.append(
             MetricsFeature(context, lambda: (self._reporter.status(), self._reporter.capacity()))
         )
+        self._cpu = next(feature for feature in self._features if isinstance(feature, CpuFeature))
         jobs = Jobs(self._driver, journal, self._actuator)
         self._reconciler = Reconciler(config, context, self._driver, jobs, self._features)
         self._keeper = Keeper(context, self._reconciler, jobs, pause)
@@ -95,7 +98,7 @@ class App:
         try:
             self._keeper.start()
             if self._driver.name == "systemd":
-                signals.listen(self._keeper.look_again, self._keeper.distrust)
+                signals.listen(self._keeper.look_again, self._keeper.distrust, self._reconciler.timers.doubt)
             self._loop.run(self._features, lambda: self._reconciler.world, self._ticked)
         finally:
             self._notifier.send("STOPPING=1")
@@ -117,6 +120,10 @@ class App:
                 f"with cgroup {world.host.cgroups} and the {self._driver.name} driver",
             )
             self._notifier.send("READY=1")
+        lifted = self._reconciler.world.config.cpu.mode is Mode.THRESHOLD and self._cpu.ceiling is None
+        if lifted != self._reconciler.ceiling_lifted:
+            self._reconciler.ceiling_lifted = lifted
+            self._keeper.look_again()
         if now - self._keeper.alive_at < _KEEPER_SECONDS:
             self._notifier.feed(now)
 

@@ -25,6 +25,7 @@ from colod.members.jobs import Jobs
 from colod.members.matcher import Matcher
 from colod.members.registry import Registry
 from colod.members.rules import Rules
+from colod.members.usher import Usher
 from colod.model.layout import Job, JobKind
 
 T = TypeVar("T")
@@ -46,6 +47,7 @@ class Keeper:
         self.feed_problem: str | None = None
         self.failure: str | None = None
         self.alive_at = time.monotonic()
+        self._usher = None if context.dry_run else Usher(jobs, context.events, self.look_again)
         self._context = context
         self._reconciler = reconciler
         self._jobs = jobs
@@ -69,6 +71,8 @@ class Keeper:
         self._wakeup.ring()
         if self._thread.is_alive():
             self._thread.join(timeout)
+        if self._usher:
+            self._usher.stop(timeout)
 
     def call(self, work: Callable[[], T]) -> Future[T]:
         """Has this thread do something. Any thread may call this, and the next two."""
@@ -87,6 +91,7 @@ class Keeper:
         def check() -> None:
             self._context.actuator.values.verify_all()
             self._context.actuator.properties.doubt()
+            self._reconciler.timers.forget()
             self._pass(thorough=True)
 
         self.call(check)
@@ -143,6 +148,8 @@ class Keeper:
         self._asked, cost = False, time.thread_time()
         self._reconciler.reconcile(self._config, thorough)
         self.matcher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
+        if self._usher and not self._stopping:
+            self._usher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
         self._pause.expire()
         self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
         self._pass_due = time.monotonic() + _PASS_SECONDS

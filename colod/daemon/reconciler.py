@@ -9,7 +9,9 @@ from colod.drivers.base import Driver
 from colod.feature import Context, Feature
 from colod.members.builder import Builder
 from colod.members.jobs import Jobs
+from colod.members.presets import highest_ceiling, presets
 from colod.members.survey import Surveyor
+from colod.members.timers import Timers
 from colod.model.layout import JobKind, Layout, World
 from colod.model.standing import Controllers, Standing
 from colod.sense import describe_host
@@ -24,11 +26,15 @@ class Reconciler:
         self.world = World(config)
         self.controllers = Controllers()
         self.problems: list[str] = []
+        self.timers = Timers(context.systemd)
+        self.ceiling_lifted = (
+            False  # the loop's word that BE has no CPU ceiling, though its threshold is fixed
+        )
         self._context = context
         self._features = features
         self._jobs = jobs
         self._builder = Builder(driver, context.journal, jobs)
-        self._surveyor = Surveyor(driver)
+        self._surveyor = Surveyor(driver, self.timers)
         self._reserver = Reserver(config, context, driver)
         self._standing = Standing()
         self._misplaced: list[str] = []
@@ -47,6 +53,7 @@ class Reconciler:
         self.controllers, problems = controllers, []
         if acting:
             problems = self._builder.build(config, controllers, thorough or bool(self.problems))
+            self._jobs.announce()
             self._jobs.reap()
         layout = self._surveyor.survey(config)
         for _ in range(
@@ -59,7 +66,8 @@ class Reconciler:
                 self._decide(world, enabled)
             if acting:
                 self._reserver.apply(world)
-                self._context.actuator.stand(self._standing)
+                bound = Standing() if self.ceiling_lifted else highest_ceiling(world)
+                self._context.actuator.stand(self._standing.union(bound))
             if world.host == before.host and not thorough:
                 break
         if acting:
@@ -70,17 +78,14 @@ class Reconciler:
             self._builder.take_down(self._builder.strays(layout))
             self._reserver.finish(world, thorough)
             self._note_drift()
-        self.problems = problems + self._misplaced
+        self.problems = problems + self._misplaced + list(filter(None, [self.timers.problem]))
 
     def _decide(self, world: World, enabled: list[Feature]) -> None:
-        before, standing = set(self._standing.wants), Standing()
-        for feature in enabled:
-            asked = feature.standing(world)
-            standing = standing.union(
-                asked if feature.switches(world.config).acts else Standing((), asked.accounting)
-            )
-        self._standing = standing
-        for want in standing.wants if self._context.dry_run else ():
+        before = {*self._standing.wants, *self._standing.presets}
+        # The real world comes last, since a feature may remember what it was asked about.
+        ahead = presets(world, lambda awake: _ask(awake, enabled))
+        standing = self._standing = _ask(world, enabled).union(ahead)
+        for want in (*standing.wants, *standing.presets) if self._context.dry_run else ():
             if want not in before:
                 value = want.setting.codec.format(want.value, False)
                 message = f"would set {want.setting.name} to {value} on {want.cgroup.path}: {want.reason}"
@@ -95,6 +100,16 @@ class Reconciler:
             more = f", and {len(drifted) - 1} more" if len(drifted) > 1 else ""
             message = f"something else changed {name} on {path}{more}; put back"
             self._context.events.record("drift", message, level="debug", count=len(drifted))
+
+
+def _ask(world: World, enabled: list[Feature]) -> Standing:
+    standing = Standing()
+    for feature in enabled:
+        asked = feature.standing(world)
+        standing = standing.union(
+            asked if feature.switches(world.config).acts else Standing((), asked.accounting)
+        )
+    return standing
 
 
 def _units(layout: Layout) -> set[int]:

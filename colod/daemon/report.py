@@ -11,6 +11,7 @@ from colod.daemon.keeper import Keeper
 from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
 from colod.daemon.reconciler import Reconciler
+from colod.explain.scheduled import scheduled
 from colod.feature import Context, Feature
 from colod.model.layout import GroupLayout, World
 from colod.model.snapshot import Snapshot
@@ -149,6 +150,7 @@ class Reporter:
                 for job in group.jobs[:_MAX_JOBS_SHOWN]
             ],
             "notes": [printable(note) for note in notes],
+            **scheduled(group, config, self._context.journal),
         }
         for feature in self._features:
             reply |= feature.group_figures(group.name)

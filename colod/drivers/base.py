@@ -83,12 +83,23 @@ class Driver(ABC):
         if pid is not None:
             self.attach(cgroup.path, pid)
 
+    def make_unannounced(self, job: Cgroup, controllers: frozenset[str], pid: int) -> None:
+        """Makes a job's cgroup without waiting for anyone else. `announce` completes it."""
+        self.make(job, controllers, pid)
+
+    def announce(self, job: Cgroup, pid: int) -> None:
+        """`pid` is any of the job's processes."""
+        return
+
     def attach(self, path: str, pid: int) -> None:
         """Moves a process as deep along `path` as each hierarchy goes. It moves in all of them or in none."""
         before = self.cgroups.locate(pid)
         moved: list[Tree] = []
         # The primary goes last, so a child that is forked meanwhile does not look as if it had arrived.
-        for tree in sorted(self.cgroups.trees, key=lambda tree: tree == self.cgroups.primary):
+        # Memory goes first, since what the process takes until then stays charged where it was.
+        for tree in sorted(
+            self.cgroups.trees, key=lambda t: (t == self.cgroups.primary, "memory" not in t.controllers)
+        ):
             target = next((level for level in reversed(lineage(path)) if tree.has(level)), None)
             if target is None and self.is_ours(before.get(tree.key, "/")):
                 target = "/"

@@ -81,6 +81,27 @@ class SystemdDriver(Driver):
         if not self.cgroups.primary.has(cgroup.path):
             raise ColodError(f"systemd could not start {unit}", f"see `systemctl status '{unit}'`")
 
+    def make_unannounced(self, job: Cgroup, controllers: frozenset[str], pid: int) -> None:
+        """Makes the directories that the scope will have, and which systemd then takes over."""
+        parent, memory = os.path.dirname(job.path), self.cgroups.tree("memory")
+        if memory and not memory.v1 and "memory" in controllers:
+            with suppress(OSError):  # the group itself is charged then
+                memory.write(parent, "cgroup.subtree_control", "+memory")
+        try:
+            for tree in (self.cgroups.primary, memory, self.cgroups.tree("name=systemd")):
+                if tree and (tree == self.cgroups.primary or tree.has(parent)):
+                    tree.make(job.path)
+        except OSError as error:
+            raise ColodError(f"cannot make the cgroup {job.path}: {error.strerror}") from None
+        self.make(job, controllers)
+        self.attach(job.path, pid)
+
+    def announce(self, job: Cgroup, pid: int) -> None:
+        try:
+            self._systemd.call("GetUnit", "s", job.unit)  # a colod that was killed may have got this far
+        except NoSuchUnitError:
+            self._start(job, pid)
+
     def _start_scope(self, unit: str, parent: str, pid: int) -> None:
         self._systemd.start_transient(
             unit,
@@ -97,9 +118,14 @@ class SystemdDriver(Driver):
         # A scope normally ends with its last process, and someone else's unit is not colod's to stop.
         for path in self.cgroups.primary.walk(cgroup.path):
             ours = path.endswith(".slice") or self.job_kind(os.path.basename(path)) is not JobKind.UNIT
+            # A service that waits may have an empty cgroup here, and would fail to start if that went with the slice.
+            ours = ours and not any(below.endswith(".service") for below in self.cgroups.primary.walk(path))
             if ours and self.cgroups.primary.has(path) and not self.cgroups.primary.populated(path):
-                with suppress(NoSuchUnitError):
+                try:
                     self._systemd.stop_alone(os.path.basename(path))
+                except NoSuchUnitError:  # a job that ended before it was announced
+                    for tree in self.cgroups.trees:
+                        tree.remove(path)
 
     def _shelter(self, pid: int) -> None:
         self._start_scope(f"{self.prefix}-released-{pid}.scope", "system.slice", pid)

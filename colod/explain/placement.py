@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,14 +12,17 @@ import msgspec
 from colod.actuator.journal import JobRecord, Journal
 from colod.config import Config, Group, Qos, Rule
 from colod.drivers.base import Driver
+from colod.explain.scheduled import entry_of, source_service, timer_facts
 from colod.explain.subject import Kind, Subject
 from colod.kernel import process
 from colod.kernel.cmdline import CmdlineReader
+from colod.members.cron import is_cron
 from colod.members.facts import LiveFacts, resolve_users
 from colod.members.registry import label_of
 from colod.members.rules import Rules, in_container, may_take
 from colod.members.units import is_glob
 from colod.model.layout import Job, JobKind, World, is_within
+from colod.model.timers import Timer
 
 # A job can have thousands of processes, and the one that matched is among the oldest.
 _MOST_TRIED = 20
@@ -43,6 +47,9 @@ class Placement:
             misses = self._misses(world, subject)
             return [Why(None, "no group holds it, so it counts as SYSTEM and is left alone"), *misses]
         table = config.groups[group.name]
+        unit = job.cgroup.unit if job else subject.name if subject.kind is Kind.UNIT else None
+        if timer := next((timer for timer in group.timers if timer.unit == unit), None):
+            return self._timer(group.name, table, timer, job is not None)
         if subject.kind is Kind.GROUP or job is None:
             return list(_selectors(group.name, table))
         if job.kind is JobKind.MATCH:
@@ -64,7 +71,18 @@ class Placement:
     def _origin(self, job: Job) -> list[Why]:
         record = self._journal.get(JobRecord, job.cgroup.path)
         origin = record.origin.get(self._driver.cgroups.primary.key) if record else None
-        return [Why(None, f"the job came from {origin}")] if origin else []
+        found = [Why(None, f"the job came from {origin}")] if origin else []
+        if job.kind is JobKind.MATCH and (service := source_service(self._journal, job.cgroup.path)):
+            key = f"groups.{job.group}.take_from"
+            found.append(Why(key, f"{key} let it leave {service}"))
+        return found
+
+    def _timer(self, name: str, group: Group, timer: Timer, running: bool) -> list[Why]:
+        found = [Why(None, text) for text in timer_facts(timer, running, self._journal)]
+        if (index := entry_of(group, timer)) is not None:
+            key = f"groups.{name}.units[{index}]"
+            found.insert(0, Why(key, f"{timer.unit} is named by {key} = {json.dumps(group.units[index])}"))
+        return found
 
     def _unit(self, name: str, group: Group, unit: str) -> Why:
         for index, pattern in enumerate(group.units):
@@ -125,10 +143,14 @@ def _obstacle(name: str, group: Group, subject: Subject) -> str:
         return "which shields it from other groups' rules"
     if subject.running and (subject.running.kernel_thread or subject.running.pid in (1, os.getpid())):
         return "but PID 1, kernel threads and colod never move"
+    with suppress(OSError):
+        if subject.running and is_cron(subject.running):
+            return "but cron itself never moves, only its jobs"
     if in_container(path):
         return "but a process never leaves its container"
-    if not may_take(group, path):
-        return f"but it runs in {path}, which groups.{name}.take_from does not name"
+    for each in (path, (subject.places or {}).get("name=systemd", path)):
+        if not may_take(group, each):
+            return f"but it runs in {each}, which groups.{name}.take_from does not name"
     return "but it has not been moved; `colodctl events --kind match` shows any refusal"
 
 

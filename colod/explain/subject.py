@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from colod.drivers.base import Driver
 from colod.errors import DeniedError, UsageError
+from colod.explain.scheduled import find_timer
 from colod.kernel import process
 from colod.model.layout import GroupLayout, Job, World, is_within
 
@@ -35,9 +36,13 @@ def find(world: World, driver: Driver, word: str, kind: Kind | None, uid: int) -
         return Subject(Kind.GROUP, word, groups[word], paths_in_use(groups[word]))
     if kind is Kind.PID or (kind is None and word.isascii() and word.isdecimal()):
         return _process(world, driver, word, uid)
+    if kind is not Kind.GROUP and (timed := find_timer(world, word)):
+        group, timer = timed
+        job = next((job for job in group.jobs if job.cgroup.unit == timer.unit), None)
+        return Subject(Kind.UNIT, timer.unit, group, (job.cgroup.path if job else timer.path,), job)
     if kind is not Kind.GROUP and (path := _unit(world, driver, word)):
-        group, job = _holder(world, path)
-        return Subject(Kind.UNIT, os.path.basename(path), group, (path,), job)
+        holder, job = _holder(world, path)
+        return Subject(Kind.UNIT, os.path.basename(path), holder, (path,), job)
     raise _unknown(world, word, kind)
 
 

@@ -1,6 +1,8 @@
 """Moves processes into jobs and out again. Where each came from is in the journal before it moves."""
 
-from contextlib import suppress
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 
@@ -12,9 +14,11 @@ from colod.kernel.process import Process, identify
 from colod.members.survey import jobs_under
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, is_within, lineage
 from colod.model.settings import MEMORY_MAX, PIDS_MAX
+from colod.systemd.bus import booted
 
 MAX_JOBS = 10_000
 _RELEASE_ROUNDS = 10
+_SYSTEMD = "name=systemd"
 
 
 class Jobs:
@@ -23,6 +27,14 @@ class Jobs:
         self._cgroups = driver.cgroups
         self._journal = journal
         self._actuator = actuator
+        self.moving = threading.RLock()  # held for a start `at_once`, which the usher's thread makes too
+        # On pure v1, the cgroupfs driver's hierarchy need not show which unit a process is in.
+        hidden = booted() and self._cgroups.primary.v1 and self._cgroups.primary.key != _SYSTEMD
+        self.unit_key = _SYSTEMD if hidden else "none"
+
+    def unit_place(self, pid: int) -> str:
+        """A process's cgroup in systemd's own hierarchy, where `place` does not tell that; else the root."""
+        return self._cgroups.locate(pid).get(_SYSTEMD, "/") if self.unit_key == _SYSTEMD else "/"
 
     def place(self, pid: int) -> str:
         """A process's cgroup in the primary hierarchy."""
@@ -42,7 +54,10 @@ class Jobs:
         return self.origin(path).get(self._cgroups.primary.key, path)
 
     def pids(self, job: Job) -> list[int]:
-        return self._cgroups.primary.pids(job.cgroup.path)
+        return self.pids_at(job.cgroup.path)
+
+    def pids_at(self, path: str) -> list[int]:
+        return self._cgroups.primary.pids(path)
 
     def start(
         self,
@@ -52,8 +67,9 @@ class Jobs:
         controllers: frozenset[str],
         rules: str = "",
         label: str = "",
+        at_once: bool = False,
     ) -> Job:
-        """Makes a new job of one process."""
+        """Makes a new job of one process. If `at_once`, systemd hears of it only from `announce`."""
         assert group.own
         if len(group.jobs) >= MAX_JOBS:
             raise ColodError(f"group {group.name} has {MAX_JOBS} jobs, which is the limit")
@@ -64,35 +80,52 @@ class Jobs:
         names = (self._driver.job_name(kind, f"{stem}-{process.started + n}") for n in range(MAX_JOBS))
         name = next(n for n in names if not self._cgroups.primary.has(f"{group.own.path}/{n}"))
         cgroup = self._driver.child(group.own, name)
-        self._journal.put(JobRecord(cgroup, "", origin, rules))
-        self._check(process)
-        with self._driver.pins_kept(process.pid):
-            self._driver.make(cgroup, controllers, process.pid)
-        self._confirm(process, before, cgroup.path)
+        self._journal.put(JobRecord(cgroup, "", origin, rules, at_once))
+        make = self._driver.make_unannounced if at_once else self._driver.make
+        with self._identity_kept(process, cgroup.path), self._driver.pins_kept(process.pid):
+            make(cgroup, controllers, process.pid)
+        self._actuator.release(process.pid, before)
         inode = self._cgroups.primary.inode(cgroup.path)
         return Job(name, group.name, kind, msgspec.structs.replace(cgroup, inode=inode))
+
+    def announce(self) -> None:
+        """Gives each job that was started `at_once` its scope, unless it has ended since."""
+        with self.moving:
+            records = [record for record in self._journal.all(JobRecord) if record.unannounced]
+        for record in records:
+            path = record.cgroup.path
+            with suppress(OSError, ColodError):  # that process has ended, or systemd is away: the next pass
+                for process in map(identify, self.pids_at(path)[:1]):
+                    if not is_within(self.place(process.pid), path):
+                        raise ProcessLookupError(process.pid)
+                    with self._identity_kept(process, path):
+                        self._driver.announce(record.cgroup, process.pid)
+                self._journal.put(msgspec.structs.replace(record, unannounced=False))
 
     def add(self, path: str, process: Process) -> None:
         """Puts a process into an existing job."""
         before = self.place(process.pid)
-        self._check(process)
-        with self._driver.pins_kept(process.pid):
+        with self._identity_kept(process, path), self._driver.pins_kept(process.pid):
             self._driver.attach(path, process.pid)
-        self._confirm(process, before, path)
+        self._actuator.release(process.pid, before)
 
-    def _check(self, process: Process) -> None:
+    @contextmanager
+    def _identity_kept(self, process: Process, path: str) -> Iterator[None]:
+        """A move takes a bare PID. If that changes hands meanwhile, its new owner goes back to its parent.
+
+        On v1, the move may have reached the new owner in only some hierarchies, and may have failed.
+        """
         if not process.is_current():
             raise ProcessLookupError(process.pid)
-
-    def _confirm(self, process: Process, before: str, path: str) -> None:
-        """A move takes a bare PID. If that has changed hands meanwhile, its new owner goes back to its parent."""
-        if process.is_current():
-            self._actuator.release(process.pid, before)
-            return
-        with suppress(OSError):
-            if is_within(self.place(process.pid), path):
-                self._driver.release(process.pid, self._cgroups.locate(identify(process.pid).ppid))
-        raise ProcessLookupError(process.pid)
+        try:
+            yield
+        finally:
+            if not process.is_current():
+                with suppress(OSError), self.moving:
+                    place = self.place(process.pid)
+                    if is_within(place, path) or not self._driver.is_ours(place):
+                        self._driver.release(process.pid, self._cgroups.locate(identify(process.pid).ppid))
+                raise ProcessLookupError(process.pid)
 
     def release(self, pid: int, path: str, back: bool = True) -> None:
         """Moves a process from the job at `path` back to where the job came from, or else to a shelter."""
@@ -133,7 +166,7 @@ class Jobs:
         """Removes the jobs that have ended."""
         for record in self._journal.all(JobRecord):
             with suppress(ColodError):  # systemd is away; the next pass tries again
-                if self._driver.remove(record.cgroup):
+                if not record.unannounced and self._driver.remove(record.cgroup):
                     self._journal.drop(record)
 
     def stamp(self, record: JobRecord, rules: str) -> None:

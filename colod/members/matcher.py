@@ -3,7 +3,7 @@
 import os
 import time
 from collections import OrderedDict
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import psutil
 
@@ -12,9 +12,10 @@ from colod.errors import ColodError
 from colod.events import Events
 from colod.kernel import process
 from colod.kernel.cmdline import CmdlineReader
+from colod.members import cron
 from colod.members.facts import LiveFacts
 from colod.members.jobs import Jobs
-from colod.members.rules import Rules, digest, may_take
+from colod.members.rules import Rules, digest, may_take, services
 from colod.model.layout import JobKind, World, lineage
 from colod.model.standing import Controllers
 
@@ -79,8 +80,9 @@ class Matcher:
                 record = self._jobs.record(job.cgroup.path)
                 if job.kind is not JobKind.MATCH or record is None:
                     continue
-                source = self._jobs.source(job.cgroup.path)
-                allowed = may_take(config, source) and self._claimed.isdisjoint(lineage(source))
+                source, unit = self._jobs.source(job.cgroup.path), record.origin.get(self._jobs.unit_key, "/")
+                allowed = may_take(config, source) and may_take(config, unit)
+                allowed &= self._claimed.isdisjoint(lineage(source))
                 if allowed and record.rules == digest(config):
                     continue
                 if allowed and any(self._matches(config, pid) for pid in self._jobs.pids(job)):
@@ -111,13 +113,15 @@ class Matcher:
         """`family` is the job that its parent has just joined."""
         if found.kernel_thread or found.ended or found.pid == 1 or os.getpid() in (found.pid, found.ppid):
             return
+        if cron.is_cron(found):
+            return  # every job of every user would follow it
         place = self._jobs.place(found.pid)
         record = self._jobs.record(place)
         if (record and not record.rules) or (
             not record and not self._homes.keys().isdisjoint(lineage(place))
         ):
             return  # `colodctl run` or a unit put it there
-        source = self._jobs.source(place)
+        source, unit = self._jobs.source(place), self._jobs.unit_place(found.pid)
         current = self._group_of(place)
 
         def movable() -> bool:
@@ -125,7 +129,7 @@ class Matcher:
             return unclaimed and process.in_our_pid_namespace(found.pid) and not _descends_from_us(found)
 
         def allowed(group: Group) -> bool:
-            return may_take(group, source) and movable()
+            return may_take(group, source) and may_take(group, unit) and movable()
 
         groups = self._world.config.groups
         follows = self._group_of(family) if family else None
@@ -136,39 +140,60 @@ class Matcher:
             owner = None
         if owner == current:
             return
-        self._moved = not self._dry_run
         try:
             if self._dry_run:
                 self._report(
                     found, f"would move process {found.pid} to {f'group {owner}' if owner else source}"
                 )
             elif owner:
-                self._move(found, owner)
+                at_once = bool(services(source) or services(unit)) or cron.started_by_cron(found.pid)
+                self._move(found, place, owner, family, at_once)
             else:
                 self._jobs.release(found.pid, place)
+                self._moved = True
         except ColodError as error:
             self.problems[owner or current or ""] = str(error)
             self._allowance -= 1
             self._report(found, f"group {owner or current}: {error}", "warning")
 
-    def _move(self, found: process.Process, name: str) -> None:
-        group, path = self._world.layout.groups[name], None
-        with suppress(OSError):
-            parent = self._jobs.record(self._jobs.place(found.ppid))
-            if parent and parent.rules and self._group_of(parent.cgroup.path) == name:
-                path = parent.cgroup.path
-        if path:
-            self._jobs.add(path, found)
-        else:
-            self._allowance -= 1
-            controllers = self._controllers.be if group.qos is Qos.BE else self._controllers.ls
-            job = self._jobs.start(
-                group, JobKind.MATCH, found, controllers, digest(self._world.config.groups[name])
+    def _move(self, found: process.Process, place: str, name: str, family: str | None, at_once: bool) -> None:
+        """Takes its descendants along. A move `at_once` waits for no answer from systemd."""
+        with self._jobs.moving if at_once else nullcontext():
+            if self._jobs.place(found.pid) != place:
+                return  # the other thread that runs the rules was faster
+            leader = os.getsid(found.pid) if at_once else None
+            path = self._job_to_join(name, family, list(filter(None, (found.ppid, leader))))
+            if path:
+                self._jobs.add(path, found)
+            else:
+                self._allowance -= 1
+                group, rules = self._world.layout.groups[name], digest(self._world.config.groups[name])
+                controllers = self._controllers.be if group.qos is Qos.BE else self._controllers.ls
+                job = self._jobs.start(group, JobKind.MATCH, found, controllers, rules, at_once=at_once)
+                path = job.cgroup.path
+        self._moved = True
+        self._gather(process.children(found.pid), path)
+        if leader == found.pid:
+            # Those whose parent has already ended are nobody's children, but are still in the job's session.
+            self._gather(
+                [pid for pid in self._jobs.pids_at(place) if process.session(pid) == found.pid], path
             )
-            path = job.cgroup.path
-        for child in process.children(found.pid):
+
+    def _job_to_join(self, name: str, family: str | None, relatives: list[int]) -> str | None:
+        """The first job that is a matched one of that group: `family`, or a relative's."""
+        places = [family] if family else []
+        for pid in () if family else relatives:
             with suppress(OSError):
-                self._examine(process.identify(child), path)
+                places.append(self._jobs.place(pid))
+        for record in filter(None, map(self._jobs.record, places)):
+            if record.rules and self._group_of(record.cgroup.path) == name:
+                return record.cgroup.path
+        return None
+
+    def _gather(self, pids: list[int], family: str) -> None:
+        for pid in pids:
+            with suppress(OSError):
+                self._examine(process.identify(pid), family)
 
     def _group_of(self, path: str) -> str | None:
         return next((self._homes[level] for level in lineage(path) if level in self._homes), None)

@@ -44,8 +44,17 @@ def may_take(group: Group, path: str) -> bool:
     """Whether `match` may take a process out of the cgroup at this path."""
     if in_container(path) or _ANOTHER_COLOD.match(path) or path == "/init.scope":
         return False
-    services = [part.removeprefix("_") for part in path.split("/") if part.endswith(".service")]
-    return not services or any(fnmatchcase(s, pattern) for s in services for pattern in group.take_from)
+    return not services(path) or takes_from(group, path)
+
+
+def takes_from(group: Group, path: str) -> bool:
+    """Whether the cgroup is in a service that the group's `take_from` names."""
+    return any(fnmatchcase(name, pattern) for name in services(path) for pattern in group.take_from)
+
+
+def services(path: str) -> list[str]:
+    """Those around a cgroup, outermost first."""
+    return [part.removeprefix("_") for part in path.split("/") if part.endswith(".service")]
 
 
 class Rules:

@@ -8,7 +8,10 @@ import msgspec
 
 from colod.config import Config, Group, Qos
 from colod.drivers.base import Driver
-from colod.members.units import claim_units, is_glob
+from colod.members.occupancy import Occupancy
+from colod.members.schedule import schedule_notes
+from colod.members.timers import Timers
+from colod.members.units import claim_with_timers, is_glob
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout
 
 _ALIAS_SECONDS = 10.0
@@ -31,25 +34,39 @@ def jobs_under(driver: Driver, group: str, own: Cgroup) -> list[Job]:
 
 
 class Surveyor:
-    def __init__(self, driver: Driver) -> None:
+    def __init__(self, driver: Driver, timers: Timers | None = None) -> None:
         self._driver = driver
+        self._timers = timers if driver.name == "systemd" else None
+        self._occupancy = Occupancy()
         self._aliases: dict[str, str] = {}
         self._aliases_due = 0.0
 
     def survey(self, config: Config) -> Layout:
         driver = self._driver
         homes = planned(config, driver)
-        running = driver.units() if any(group.units for group in config.groups.values()) else {}
+        running = (
+            driver.units() if any(group.units or group.take_from for group in config.groups.values()) else {}
+        )
+        vacant = self._occupancy.vacant(running.values(), driver.cgroups.primary)
+        running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
         paths = {name: home.path for name, home in homes.items()}
-        claims = claim_units(config, running, self._resolve(config, running), paths, self._vital())
+        aliases = self._resolve(config, running)
+        patterns = {aliases.get(unit, unit) for group in config.groups.values() for unit in group.units}
+        timers = self._timers.matching(patterns) if self._timers else ()
+        claims, timed = claim_with_timers(config, running, aliases, paths, self._vital(), timers)
         groups = {}
         for name, group in config.groups.items():
             own = self._seen(homes[name]) if name in homes else None
             units = claims.in_place[name]
-            jobs = (jobs_under(driver, name, own) if own else []) + [
-                Job(os.path.basename(unit.path), name, JobKind.UNIT, unit) for unit in units
-            ]
-            notes = claims.notes[name] if driver.name == "systemd" else []
+            jobs = (
+                [job for job in jobs_under(driver, name, own) if job.cgroup.path not in vacant] if own else []
+            )
+            jobs += [Job(os.path.basename(unit.path), name, JobKind.UNIT, unit) for unit in units]
+            notes = (
+                claims.notes[name] + schedule_notes(group, own, timed, name, running)
+                if driver.name == "systemd"
+                else []
+            )
             groups[name] = GroupLayout(
                 name,
                 group.qos,
@@ -59,6 +76,8 @@ class Surveyor:
                 tuple(jobs),
                 (*notes, *self._gaps(group, own, units, jobs)),
                 tuple(claims.absent[name]),
+                tuple(timed.dormant[name]),
+                tuple(timed.timers[name]),
             )
         classes = {home.be for home in homes.values()}
         be, ls = (self._seen(driver.top(be)) if be in classes else None for be in (True, False))
@@ -90,7 +109,8 @@ class Surveyor:
         if group.containers:
             gaps.append("containers match nothing, because this version does not talk to container engines")
         if group.match and own and not any(job.kind is JobKind.MATCH for job in jobs):
-            gaps.append("no process matches its rules")
+            later = f"; jobs of {', '.join(group.take_from)} join as they start" if group.take_from else ""
+            gaps.append(f"no process matches its rules{later}")
         if own and group.cpus:
             gaps += [
                 f"{unit.unit} runs outside the group's slice, and so not on its reserved cores; "

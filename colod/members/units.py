@@ -1,7 +1,7 @@
-"""Decides which running units each group manages. No I/O."""
+"""Decides which units each group manages: those that run, and those that wait for a timer. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import filter as matching
 from typing import NamedTuple
 
@@ -9,12 +9,18 @@ import msgspec
 
 from colod.config import Config, Qos
 from colod.model.layout import Cgroup, is_within, lineage
+from colod.model.timers import Timer
 
 
 class Claims(NamedTuple):
     in_place: dict[str, list[Cgroup]]  # by group
     notes: dict[str, list[str]]
-    absent: dict[str, list[str]]  # named without a glob, and not running
+    absent: dict[str, list[str]]  # not running, and either named without a glob or `dormant`
+
+
+class TimerClaims(NamedTuple):
+    dormant: dict[str, list[Cgroup]]  # by group: units that will be in place once their timer fires
+    timers: dict[str, list[Timer]]
 
 
 def claim_units(
@@ -25,42 +31,75 @@ def claim_units(
     vital: list[str],
 ) -> Claims:
     """`homes` holds the path of each group's own cgroup; no cgroup around a `vital` path can be BE."""
+    return claim_with_timers(config, running, aliases, homes, vital, ())[0]
+
+
+def claim_with_timers(
+    config: Config,
+    running: Mapping[str, Cgroup],
+    aliases: Mapping[str, str],
+    homes: Mapping[str, str],
+    vital: list[str],
+    timers: Sequence[Timer],
+) -> tuple[Claims, TimerClaims]:
+    """A timer's unit goes to the same group between its runs as during them."""
     claims = Claims(defaultdict(list), defaultdict(list), defaultdict(list))
+    timed = TimerClaims(defaultdict(list), defaultdict(list))
+    known = {timer.unit: Cgroup(timer.path, timer.unit) for timer in timers} | dict(running)
     tops = {lineage(home)[0] for home in homes.values()}
     taken: dict[str, str] = {}  # the group, by path
     around: dict[str, str] = dict.fromkeys(
         (a for path in vital for a in lineage(path)), "systemd or colod itself"
     )
     for name, group in config.ranked_groups():
-        found: dict[str, Cgroup] = {}
-        for pattern in group.units:
-            pattern = aliases.get(pattern, pattern)
-            units = (
-                [pattern] if pattern in running else matching(running, pattern) if is_glob(pattern) else []
-            )
-            if not units:
-                claims.notes[name].append(f"no running unit matches {pattern}")
+        found: dict[str, str] = {}  # the unit, by path
+        notes = claims.notes[name]
+        for pattern in (aliases.get(pattern, pattern) for pattern in group.units):
+            units = selected(pattern, known, timers)
+            if not units and pattern.endswith(".timer"):
+                notes.append(f"no timer that starts a service matches {pattern}")
+            elif not units:
+                notes.append(f"no running unit matches {pattern}")
                 claims.absent[name] += [] if is_glob(pattern) else [pattern]
-            found |= {running[unit].path: running[unit] for unit in units}
-        for path, cgroup in sorted(found.items()):
+            found |= {known[unit].path: unit for unit in units}
+        for path, unit in sorted(found.items()):
             holder = next((taken[level] for level in lineage(path) if level in taken), None)
+            cgroup = msgspec.structs.replace(known[unit], be=group.qos is Qos.BE)
             if lineage(path)[0] in tops:
                 if not is_within(path, homes.get(name, "/nowhere")) and path.count("/") > 2:
-                    claims.notes[name].append(
-                        f"{cgroup.unit} runs in another group's slice, and belongs to that"
-                    )
+                    notes.append(f"{unit} runs in another group's slice, and belongs to that")
             elif holder:
                 if holder != name:
-                    claims.notes[name].append(
-                        f"{cgroup.unit} belongs to group {holder}, which claims it first"
-                    )
+                    notes.append(f"{unit} belongs to group {holder}, which claims it first")
             elif path in around and (group.qos is Qos.BE or around[path].startswith("group")):
-                claims.notes[name].append(f"{cgroup.unit} is left alone, because it holds {around[path]}")
+                notes.append(f"{unit} is left alone, because it holds {around[path]}")
+            elif unit in running:
+                taken[path] = name
+                around |= dict.fromkeys(lineage(path)[:-1], f"group {name}'s {unit}")
+                claims.in_place[name].append(cgroup)
             else:
                 taken[path] = name
-                around |= dict.fromkeys(lineage(path)[:-1], f"group {name}'s {cgroup.unit}")
-                claims.in_place[name].append(msgspec.structs.replace(cgroup, be=group.qos is Qos.BE))
-    return claims
+                timed.dormant[name].append(cgroup)
+                claims.absent[name].append(unit)
+    taken |= {home: name for name, home in homes.items()}
+    for timer in timers:
+        if holder := next(
+            (taken[level] for level in lineage(known[timer.unit].path) if level in taken), None
+        ):
+            timed.timers[holder].append(timer)
+    return claims, timed
+
+
+def selected(pattern: str, units: Collection[str], timers: Sequence[Timer]) -> list[str]:
+    """The units that one entry of `units` stands for. A timer stands for its service."""
+    if pattern.endswith(".timer"):
+        services = {timer.name: timer.unit for timer in timers}
+        return [services[name] for name in _matching(pattern, services)]
+    return _matching(pattern, units)
+
+
+def _matching(pattern: str, names: Collection[str]) -> list[str]:
+    return [pattern] if pattern in names else matching(names, pattern) if is_glob(pattern) else []
 
 
 def is_glob(pattern: str) -> bool:

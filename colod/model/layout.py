@@ -5,6 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from colod.config import Config, Priority, Qos
+from colod.model.timers import Timer
 from colod.model.topology import Seat, Topology
 
 
@@ -39,7 +40,9 @@ class GroupLayout(msgspec.Struct, frozen=True):
     in_place: tuple[Cgroup, ...] = ()  # units outside `own`, managed where they are
     jobs: tuple[Job, ...] = ()  # those under `own`, and those in place
     notes: tuple[str, ...] = ()
-    absent: tuple[str, ...] = ()  # units that it names without a glob, and that are not running
+    absent: tuple[str, ...] = ()  # units that are not running, and are named without a glob or `dormant`
+    dormant: tuple[Cgroup, ...] = ()  # units that will be in place once their timer fires
+    timers: tuple[Timer, ...] = ()  # those that start its units
 
     @property
     def cgroups(self) -> tuple[Cgroup, ...]:

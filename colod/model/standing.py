@@ -22,6 +22,7 @@ class Standing(NamedTuple):
     idle_tasks: tuple[Cgroup, ...] = ()  # whose threads get SCHED_IDLE
     oom_scores: tuple[tuple[Cgroup, int], ...] = ()  # for their processes
     idle_io: tuple[Cgroup, ...] = ()  # whose threads get the idle I/O class
+    presets: tuple[Want, ...] = ()  # set only as properties, so that they are in force when a unit starts
 
     def union(self, other: "Standing") -> "Standing":
         return Standing._make(ours + theirs for ours, theirs in zip(self, other, strict=True))

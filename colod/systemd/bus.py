@@ -75,6 +75,15 @@ class Systemd:
         (path,) = self.call("GetUnit", "s", unit)
         return self._get(path, f"{NAME}.{interface or unit.rpartition('.')[2].capitalize()}", name)
 
+    def load(self, unit: str, name: str, interface: str = "") -> Any:
+        """The same of any unit: systemd reads its files if it has to, and gives defaults if there are none."""
+        label = re.sub(r"[^A-Za-z0-9]|^\d", lambda found: f"_{ord(found[0]):02x}", unit)
+        kind = interface or unit.rpartition(".")[2].capitalize()
+        return self._get(f"{MANAGER.object_path}/unit/{label}", f"{NAME}.{kind}", name)
+
+    def unit_folders(self) -> list[str]:
+        return list(self._get(MANAGER.object_path, MANAGER.interface, "UnitPath"))
+
     def set(self, unit: str, properties: Sequence[Property]) -> None:
         """Sets properties until the next boot."""
         self.call("SetUnitProperties", "sba(sv)", unit, True, _variants(properties))

@@ -18,30 +18,38 @@ _RULES[1].add_arg_condition(0, f"{NAME}.Unit")
 _RULES[2].add_arg_condition(0, NAME)
 
 
-def listen(changed: Callable[[], None], reloaded: Callable[[], None]) -> None:
-    """Calls back, from a thread of its own, when a unit changes and when systemd may have reset every unit."""
+def listen(
+    changed: Callable[[], None], reloaded: Callable[[], None], timer: Callable[[], None] = lambda: None
+) -> None:
+    """Calls back, from a thread of its own, when a unit changes and when systemd may have reset every unit.
+
+    If the unit may be a timer, `timer` comes first.
+    """
 
     def forever() -> None:
         while True:
             try:
-                _follow(changed, reloaded)
+                _follow(changed, reloaded, timer)
             except (OSError, BusError, DBusErrorResponse):
                 time.sleep(_RECONNECT_SECONDS)
 
     threading.Thread(target=forever, name="systemd", daemon=True).start()
 
 
-def _follow(changed: Callable[[], None], reloaded: Callable[[], None]) -> None:
+def _follow(changed: Callable[[], None], reloaded: Callable[[], None], timer: Callable[[], None]) -> None:
     with connect() as connection:
         for rule in _RULES:
             connection.send_and_get_reply(message_bus.AddMatch(rule), timeout=TIMEOUT)
         subscribe = new_method_call(MANAGER, "Subscribe")
         connection.send_and_get_reply(subscribe, timeout=TIMEOUT)
+        timer()
         changed()
         while True:
             message = connection.receive()
             member = message.header.fields.get(HeaderFields.member)
             if member == "PropertiesChanged":
+                if message.header.fields[HeaderFields.path].endswith("_2etimer"):
+                    timer()
                 changed()
             elif member == "Reloading" and not message.body[0]:
                 reloaded()

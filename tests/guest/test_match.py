@@ -152,6 +152,7 @@ while time.monotonic() < end:
             break
     else:
         wrong += 1
+        print(open(f"/proc/{heir}/cgroup").read())
     os.kill(heir, 9)
     assert os.waitpid(heir, 0)[1] == 9
 sys.exit(wrong)

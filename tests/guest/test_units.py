@@ -122,6 +122,20 @@ def test_a_unit_in_the_be_slice_is_a_job_that_outlives_its_group(colod, units):
     assert show("inside.service", "ActiveState") == "active"
 
 
+@pytest.mark.guests(full=["v2", "v1"])
+def test_a_stopped_unit_is_no_job_though_systemd_keeps_it_loaded(colod, units):
+    units.start("crunch.service", "/bin/sleep 1000")
+    units.start("holder.service", "/bin/sleep 1000", "[Unit]", "Wants=crunch.service")
+    colod.start(CPU + be_units("crunch"))
+    systemctl("stop", "crunch")
+    until(lambda: show("crunch", "CPUWeight") == "[not set]")
+    colod.post("reload")
+    assert colod.group("etl")["jobs"] == []
+    assert colod.group("etl")["notes"] == ["no running unit matches crunch.service"]
+    again = units.start("crunch.service")
+    until(lambda: kernel.effective_quota(again) <= 0.41)
+
+
 @pytest.mark.guests(full=["v2"])
 def test_a_slice_around_a_service_or_colod_is_never_be(colod, units):
     units.start("shop.service", "/bin/sleep 1000", "Slice=mixed.slice")

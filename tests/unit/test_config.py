@@ -141,7 +141,7 @@ BE = '[groups.a]\nqos = "BE"\n'
         ),
         (BE + "match = [{}]", "groups.a.match[0]", "empty"),
         (BE + 'units = ["a[.service"]', "groups.a.units", "bracket"),
-        (BE + 'units = ["backup.timer"]', "groups.a.units", "name the service"),
+        (BE + 'units = ["backup.socket"]', "groups.a.units", "name the service"),
         (BE + "memory_limit = 512", "groups.a.memory_limit", "add a unit"),
         ('[groups.a]\nqos = "LS"\nmatch = [{ name = "nginx" }]', "groups.a.match", "forge"),
         ('[groups.a]\nqos = "LS"\ncpu_limit = 1', "groups.a.cpu_limit", "only BE"),

@@ -15,6 +15,7 @@ from colod.ctl.client import call
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
 from colod.ctl.doctor.rivals import rivals
+from colod.ctl.doctor.scheduled import scheduled
 from colod.ctl.doctor.support import CHECKS
 from colod.errors import ColodError
 from colod.kernel import cpus, memory
@@ -31,7 +32,7 @@ def examine(path: str, config_file: str, host: Host | None = None) -> list[Findi
         status, absence = call(path, "GET", "/v1/status", timeout=_PATIENCE), None
     except ColodError as error:
         status, absence = None, error
-    found = [*_host(host, config), verdict, *_users(config)]
+    found = [*_host(host, config), verdict, *_users(config), *scheduled(host, config)]
     found += _daemon(status) if status else _no_daemon(path, config, absence)
     features = status["features"] if status else {}
     for name in dict.fromkeys([*CHECKS, *features]):

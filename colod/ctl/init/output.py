@@ -2,12 +2,15 @@
 
 import itertools
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
 
 from colod.config.net import Net
+from colod.ctl.crontabs import cron_service, jobs_by_user
 from colod.ctl.init.proposal import proposal
+from colod.ctl.init.scheduled import cron_groups, timed_services
 from colod.ctl.init.sorting import sort
 from colod.ctl.init.survey import survey
 from colod.errors import ColodError, UsageError
@@ -33,13 +36,16 @@ def init(output: str | None, force: bool) -> None:
         notes.append("This was not run as root, so it could not see other users' ports and programs.")
     if any(each.container for each in seen):
         notes.append("Containers are running. They are in no group, so they count as SYSTEM.")
-    text = proposal(sort(seen), wanted_links(Net()), booted(), notes).encode()
+    seen = (timed_services() if booted() else []) + seen
+    text = proposal(sort(seen), wanted_links(Net()), booted(), notes)
+    taken = set(re.findall(r"\[groups\.(.*)\]", text))
+    text += "".join(f"{line}\n" for line in cron_groups(jobs_by_user(), cron_service(), taken))
     if output is None:
-        sys.stdout.buffer.write(text)
+        sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
         return
     try:
-        backup = _write(Path(output).resolve(), text, force)
+        backup = _write(Path(output).resolve(), text.encode(), force)
     except OSError as error:
         hint = (
             "use sudo"

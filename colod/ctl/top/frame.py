@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from colod.ctl.scheduled import summary
 from colod.ctl.terminal import BOLD, DIM, RED, REVERSE, STATE_STYLES, YELLOW, Line, Span, clipped, hanging
 from colod.ctl.top import gauges
 
 Reply = dict[str, Any]
 
 _CLASSES = ("LSE", "LSR", "LS", "BE", "SYSTEM")
-_MOST_GAUGES, _MOST_TROUBLES = 8, 3
+_MOST_GAUGES, _MOST_TROUBLES, _MOST_SCHEDULED = 8, 3, 2
 # The lines that decisions keep when groups would fill the screen, and how many decisions a pipe gets.
 _DECISION_LINES, _DECISIONS_IN_A_PIPE = 4, 5
 _LINES_FOR_A_DECISION = 3
@@ -70,6 +71,8 @@ def frame(sample: Reply, width: int, height: int | None, trouble: str | None = N
         head.insert(1, [Span(f"These figures are old: {trouble}", RED)])
     head += [*_troubles(sample["status"]), [], _pressure(sample["usage"], width)]
     head += [gauges.line(gauge, width) for gauge in list(gauges.gauges(sample))[:_MOST_GAUGES]]
+    scheduled = list(filter(None, map(summary, sample["status"]["groups"])))
+    head += [[Span(text, DIM)] for text in scheduled[: None if height is None else _MOST_SCHEDULED]]
     room = None if height is None else max(2, height - len(head) - 4 - _DECISION_LINES)
     lines = [*head, [], *_groups(sample, width, room), [], _heading("LAST DECISIONS", width)]
     events = sample["events"][::-1][: _DECISIONS_IN_A_PIPE if height is None else None]
