@@ -217,16 +217,25 @@ FORK, EXEC, UID, SID, COMM, EXIT = 0x1, 0x2, 0x4, 0x80, 0x200, 0x8000_0000
 @given(
     st.lists(st.tuples(st.sampled_from([0, FORK, EXEC, UID, SID, COMM, EXIT]), PID, PID, st.booleans())),
     st.binary(max_size=51),
+    st.booleans(),
 )
-def test_process_events_as_cn_proc_h_lays_them_out(events, runt):
+def test_process_events_as_cn_proc_h_lays_them_out(events, runt, births):
     datagrams, expected = [runt], []
     for what, tgid, child, is_thread in events:
         event = struct.pack("=IIQIIII8x", what, 1, 2**60, tgid + 1, tgid, child + is_thread, child)
         message = struct.pack("=IIIIHH", 1, 1, 5, 0, len(event), 0) + event
         datagrams.append(struct.pack("=IHHII", 16 + len(message), 3, 0, 5, 0) + message)
-        expected += [tgid] if what in (EXEC, UID, COMM) else [child] if what == FORK and not is_thread else []
-    with netlink(datagrams):
-        assert connector.ProcessEvents().drain() == (expected, False)
+        born = births and what == FORK and not is_thread
+        expected += [tgid] if what in (EXEC, UID, COMM) else [child] if born else []
+    # The kernel runs the feed's filter on a socket of any kind.
+    sender, receiver = socket.socketpair(type=socket.SOCK_DGRAM | socket.SOCK_NONBLOCK)
+    unbound = MagicMock(wraps=receiver, bind=MagicMock(), send=MagicMock())
+    in_host = patch.object(connector, "_HOST_PID_NAMESPACE", os.stat("/proc/self/ns/pid").st_ino)
+    with sender, receiver, in_host, patch.object(socket, "socket", return_value=unbound):
+        feed = connector.ProcessEvents(births)
+        for datagram in datagrams:
+            sender.send(datagram)
+        assert feed.drain() == (expected, False)
 
 
 ATTRIBUTES = st.lists(st.tuples(st.integers(1, 20), st.binary(max_size=9)), max_size=3)
