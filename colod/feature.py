@@ -13,7 +13,7 @@ from colod.cgroups.mounts import Cgroups
 from colod.config import Config
 from colod.config.keys import FeatureTable
 from colod.events import Events
-from colod.model.layout import World
+from colod.model.layout import Layout, World
 from colod.model.settings import Want
 from colod.model.snapshot import Snapshot
 from colod.model.standing import Controllers, Standing
@@ -72,6 +72,10 @@ class Feature(ABC):
     def controllers(self, config: Config) -> Controllers:
         """The controllers that it needs. Not asked while it is disabled."""
         return Controllers()
+
+    def amend(self, config: Config, layout: Layout) -> Layout:
+        """Adds the jobs that only it knows of. Called off the loop, in every pass while the feature is enabled."""
+        return layout
 
     def standing(self, world: World) -> Standing:
         """Pure. Called off the loop, whenever the world changes and the feature is enabled."""

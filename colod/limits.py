@@ -47,8 +47,10 @@ class Limits(Feature):
             count += bool(in_force)
             layout = world.layout.groups.get(name)
             if in_force and layout and layout.own and layout.in_place and len(layout.jobs) > 1:
-                reason = f"each of group {name}'s units in place gets the whole of the group's limits"
+                reason = f"each of group {name}'s jobs in place gets the whole of the group's limits"
                 remedy = f"give them a drop-in with [Service] Slice={layout.own.unit}, so that they share one"
+                if any(job.container for job in layout.jobs):
+                    remedy = "start them in the group's cgroup, as its notes say, so that they share one"
                 return FeatureStatus(State.DEGRADED, reason, remedy)
             for table in ("cpu", "memory"):
                 if getattr(group, key := f"{table}_limit") and key not in in_force:

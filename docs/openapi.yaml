@@ -252,6 +252,17 @@ paths:
                       type: object
                       required: [cpu_limit, memory_used, memory_limit]
                       additionalProperties: { type: [number, "null"] }
+                  containers:
+                    type: array
+                    maxItems: 100
+                    description: Those in groups. CPU use is that since the last request.
+                    items:
+                      type: object
+                      required: [name, group, cpu_used, cpu_limit, memory_used, memory_limit]
+                      properties:
+                        name: { type: string }
+                        group: { type: string }
+                      additionalProperties: { type: [number, "null"] }
                   pressure:
                     type: object
                     description: The share of the last 10 s in which some task waited.
@@ -261,7 +272,7 @@ paths:
   /v1/explain:
     get:
       operationId: explain
-      summary: Why a group, unit or process is where it is, and what limits it; a PID only for its user and root
+      summary: Why a group, unit, container or process is where it is, and what limits it; a PID only for its user and root
       parameters:
         - { name: target, in: query, required: true, schema: { type: string, minLength: 1, maxLength: 256 } }
         - { name: kind, in: query, schema: { enum: [group, unit, pid] } }
@@ -528,7 +539,8 @@ components:
             required: [name, kind, cgroup]
             properties:
               name: { type: string }
-              kind: { type: string, examples: [run, match, unit] }
+              kind: { type: string, examples: [run, match, unit, container] }
+              container_id: { type: string }
               cgroup: { type: string }
         notes: { type: array, items: { type: string } }
         taken_from:

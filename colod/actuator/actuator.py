@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 from colod.actuator.bursts import Bursts
 from colod.actuator.channel import STANDING
+from colod.actuator.containers import ContainerCgroups
 from colod.actuator.journal import Journal, PropertyRecord, ScoreRecord, TasksRecord, ValueRecord
 from colod.actuator.properties import Properties
 from colod.actuator.scores import OomScores
@@ -27,7 +28,8 @@ class Actuator:
         self.values = Values(cgroups, journal)
         self.tasks = IdleTasks(cgroups, journal)
         self.scores = OomScores(cgroups, journal)
-        self.properties = Properties(systemd, journal, cgroups)
+        self.containers = ContainerCgroups(cgroups, journal, systemd)
+        self.properties = Properties(systemd, journal, cgroups, self.containers.note)
         self.bursts = Bursts(cgroups, journal, systemd, self.values)
         self._cgroups = cgroups
         self._journal = journal
@@ -50,7 +52,9 @@ class Actuator:
             self.properties.problems = [str(error)]
             return
         with self._cpuset_switch(any(item.name == "AllowedCPUs" for _, item in self._mirrored)):
-            if self.properties.sync(self._mirrored):
+            changed = self.properties.sync(self._mirrored)
+            self.containers.mend()
+            if changed:
                 # systemd has just rewritten every file of those units, moving ceilings included.
                 self.values.verify_all(count=False)
         self.values.retry()
@@ -101,6 +105,7 @@ class Actuator:
                         self.properties.restore(record)
                 except BusError as error:
                     problems.append(f"{record.cgroup.unit}: {error}")
+        self.containers.mend()
         self.values.verify_all(count=False)
         self.values.flush(_FLUSH_SECONDS)
         return problems + self.values.problems()

@@ -1,6 +1,6 @@
 """Mirrors standing values as runtime properties, so that systemd keeps them and their controllers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,16 @@ _DEFAULT_WEIGHT = 100
 
 
 class Properties:
-    def __init__(self, systemd: Systemd, journal: Journal, cgroups: Cgroups | None = None) -> None:
+    def __init__(
+        self,
+        systemd: Systemd,
+        journal: Journal,
+        cgroups: Cgroups | None = None,
+        before: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before` is called ahead of each change."""
         self._cgroups = cgroups
+        self._before = before
         self._systemd = systemd
         self._journal = journal
         self._confirmed: dict[tuple[str, str], tuple[Cgroup, object]] = {}
@@ -84,6 +92,7 @@ class Properties:
         self._journal.put(
             PropertyRecord(cgroup, item.name, item.signature, original, (current, value), drop_in)
         )
+        self._before()
         self._systemd.set(unit, [item._replace(value=value)])
         return True
 
@@ -113,6 +122,7 @@ class Properties:
             if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
                 self._reset_cpu(record)
             if ours and (current != record.original or record.name == _RESET_BY_IDLE):
+                self._before()
                 self._systemd.set(unit, [Property(record.name, record.signature, record.original)])
                 changed = True
         if ours and record.drop_in:

@@ -93,9 +93,11 @@ class Rule(Table, frozen=True):
 
 
 class ContainerRule(Table, frozen=True):
+    """Selects the containers that have every one of the given fields."""
+
     name: Annotated[str | None, Key(keys.TEXT, "The container's name; a glob.")] = None
-    image: Annotated[str | None, Key(keys.TEXT, "Its image; a glob.")] = None
-    label: Annotated[str | None, Key(keys.TEXT, "One of its labels, as KEY=VALUE.")] = None
+    image: Annotated[str | None, Key(keys.TEXT, "Its image, with or without the tag; a glob.")] = None
+    label: Annotated[str | None, Key(keys.TEXT, "One of its labels, as KEY or as KEY=GLOB.")] = None
 
     def __post_init__(self) -> None:
         if not (self.name or self.image or self.label):
@@ -157,6 +159,12 @@ class Group(Table, frozen=True):
     def effective_priority(self) -> Priority | None:
         """The priority, with the class's default filled in."""
         return self.priority or next(iter(_PRIORITIES[self.qos]), None)
+
+    @property
+    def users(self) -> tuple[str, ...]:
+        """Every user that it names."""
+        rules = (rule.user for rule in (*self.match, *self.exclude))
+        return tuple(dict.fromkeys(filter(None, (*rules, *self.allow_users, self.manager.user))))
 
     @property
     def rank(self) -> tuple[int, int]:

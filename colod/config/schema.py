@@ -6,6 +6,7 @@ from typing import Annotated
 
 from colod.config import keys
 from colod.config.burst import Burst
+from colod.config.containers import USUAL_SOCKETS, Containers
 from colod.config.cores import Cores
 from colod.config.cpu import Cpu
 from colod.config.evict import Evict
@@ -78,6 +79,7 @@ class Config(Table, frozen=True):
     history: History = History()
     metrics: Metrics = Metrics()
     groups: dict[str, Group] = {}
+    containers: Containers = Containers()
 
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:
@@ -91,6 +93,16 @@ class Config(Table, frozen=True):
     def ranked_groups(self) -> list[tuple[str, Group]]:
         """The groups, most protected first: the order in which they claim units and processes."""
         return sorted(self.groups.items(), key=lambda item: (item[1].rank, item[0]))
+
+    @property
+    def selects_containers(self) -> bool:
+        return any(group.containers for group in self.groups.values())
+
+    def engine_sockets(self) -> tuple[str, ...]:
+        """The paths and globs of the engines that are to be asked. Asking can start one, so it takes a reason."""
+        if self.containers.sockets is not None:
+            return self.containers.sockets
+        return USUAL_SOCKETS if self.selects_containers else ()
 
     def be_groups(self) -> dict[str, Group]:
         return {name: group for name, group in self.groups.items() if group.qos is Qos.BE}

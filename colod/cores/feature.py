@@ -155,10 +155,12 @@ class CoresFeature(Feature):
                     "because CPUs are offline",
                     "bring them online, or change the reservation",
                 )
-            for unit in group.in_place if seat and group.own else ():
+            for job in (job for job in group.jobs if seat and group.own and job.cgroup in group.in_place):
                 yield Trouble(
-                    f"{unit.unit} runs outside group {group.name}'s slice, and so not on its reserved cores",
-                    f"run `colodctl drop-ins --install`, and restart {unit.unit}",
+                    f"{job.name} runs outside group {group.name}'s slice, and so not on its reserved cores",
+                    "start it with the --cgroup-parent that the group's notes give"
+                    if job.container
+                    else f"run `colodctl drop-ins --install`, and restart {job.cgroup.unit}",
                 )
         yield from world.cores.troubles
         if problem := self._steering.meter.problem:

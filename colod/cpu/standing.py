@@ -30,8 +30,16 @@ def idle_class(world: World) -> str:
 
 def standing(world: World) -> Standing:
     layout, kind, wants = world.layout, idle_class(world), []
+    # cpu.idle would erase a container's own weight for good, and make its engine fail to update it.
+    weighted = {
+        job.cgroup
+        for group in layout.be_groups()
+        for job in group.jobs
+        if job.container and job.container.weighted and job.cgroup in group.in_place
+    }
     for top in layout.be_tops():
-        setting, value = (CPU_IDLE, 1) if kind == "cpu.idle" else (CPU_WEIGHT, _LOWEST_WEIGHT)
+        by_cgroup = kind == "cpu.idle" and top not in weighted
+        setting, value = (CPU_IDLE, 1) if by_cgroup else (CPU_WEIGHT, _LOWEST_WEIGHT)
         wants.append(Want(top, setting, value, "BE yields to all other work"))
     if layout.be:
         wants.append(Want(layout.be, CPU_MAX, Quota(), "only the ceiling limits BE"))
@@ -43,6 +51,7 @@ def standing(world: World) -> Standing:
     # Without v2, a unit's CPU time is counted apart only if it asks for that.
     counted = [c for g in layout.groups.values() if g.own for c in g.cgroups if world.host.cgroups == "v1"]
     jobs = [job.cgroup for group in layout.be_groups() for job in group.jobs if kind == "SCHED_IDLE"]
+    jobs += sorted(weighted, key=lambda cgroup: cgroup.path) if kind == "cpu.idle" else ()
     return Standing(
         tuple(wants), tuple((cgroup, _ACCOUNTING) for cgroup in counted if cgroup.unit), tuple(jobs)
     )

@@ -12,7 +12,7 @@ Reply = dict[str, Any]
 _NOT_FIGURES = frozenset({"name", "qos", "priority", "cgroup", "slice", "jobs", "notes", "timers"})
 _NOT_FEATURE_FIGURES = frozenset({"state", "reason", "remedy", "last_event"})
 # These only report.
-_BYSTANDERS = frozenset({"capacity", "history", "metrics"})
+_BYSTANDERS = frozenset({"capacity", "containers", "history", "metrics"})
 # From this share of a limit on, the kernel is taken to be holding the work back.
 _REACHED = 0.9
 _MOST_SETTINGS = 40
@@ -52,7 +52,7 @@ def _headline(reply: Reply) -> str:
         return f"Group {name} is {rank}. Jobs: {group['job_count']}."
     who = f"Process {name} ({reply['process_name']})" if reply["kind"] == "pid" else name
     where = f"group {group['name']} ({rank})" if group else "no group"
-    return f"{who} is in {where}, in the cgroup {reply['cgroups'][0]}"
+    return f"{who} is in {where}" + "".join(f", in the cgroup {path}" for path in reply["cgroups"])
 
 
 def _why_none(reply: Reply) -> str:

@@ -18,7 +18,7 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     top.add_argument("-d", "--interval", default="1s", metavar="TIME", help="between frames; default: 1s")
     top.add_argument("-n", "--count", type=int, metavar="N", help="print N frames in turn; in a pipe, 1")
     explain = command("explain", "why something is in its group, and what limits it", _explain)
-    explain.add_argument("target", metavar="TARGET", help="a group, a unit, a job or a PID")
+    explain.add_argument("target", metavar="TARGET", help="a group, a unit, a container, a job or a PID")
     explain.add_argument(
         "--as", dest="kind", choices=("group", "unit", "pid"), help="for a name that could be several"
     )
@@ -27,6 +27,12 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     init = command("init", "propose a config from what is running; needs no daemon", _init)
     init.add_argument("--output", metavar="FILE", help="write it to this new file instead of printing it")
     init.add_argument("--force", action="store_true", help="replace that file, and keep a numbered backup")
+    init.add_argument(
+        "--engine",
+        action="append",
+        metavar="SOCKET",
+        help="ask this container engine, instead of the usual ones",
+    )
     for sub in (top, explain, doctor):
         sub.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
 
@@ -72,4 +78,4 @@ def _init(options: Options) -> None:
 
     if options.force and options.output is None:
         raise UsageError("--force has no file to replace", "add --output FILE")
-    init(options.output, options.force)
+    init(options.output, options.force, options.engine)

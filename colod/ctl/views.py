@@ -64,10 +64,8 @@ def groups(reply: Reply) -> list[str]:
     )
     notes = list(filter(None, map(summary, reply["groups"])))
     notes += [f"{group['name']}: {note}" for group in reply["groups"] for note in group["notes"]]
-    return table(("GROUP", "QOS", "PRIORITY", "JOBS", "CORES", "RUNQ P99", "CGROUP"), rows) + [
-        "",
-        *notes,
-    ] * bool(notes)
+    lines = table(("GROUP", "QOS", "PRIORITY", "JOBS", "CORES", "RUNQ P99", "CGROUP"), rows)
+    return [*lines, "", *notes] if notes else lines
 
 
 def names(reply: Reply) -> list[str]:
@@ -117,6 +115,6 @@ def pause(reply: Reply) -> list[str]:
     else:
         until = _clock(reply["paused_until"]) if reply["paused_until"] else "`colodctl resume`"
         lines = [f"Paused until {until}. Ceilings are lifted; standing settings remain."]
-    return lines + ["This could not be stored, so a restart will forget it."] * (
-        not reply.get("stored", True)
-    )
+    if not reply.get("stored", True):
+        lines.append("This could not be stored, so a restart will forget it.")
+    return lines

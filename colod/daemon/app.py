@@ -15,6 +15,7 @@ from colod.actuator.journal import Journal
 from colod.api.server import Server
 from colod.config import Config, load
 from colod.config.cpu import Mode
+from colod.containers.feature import ContainersFeature
 from colod.cores.sysfs import check_host
 from colod.cpu.feature import CpuFeature
 from colod.daemon.features import build_features
@@ -70,7 +71,8 @@ class App:
             dry_run,
             lambda: self._reconciler.world,
         )
-        self._features = build_features(context)
+        containers = ContainersFeature(context, lambda: self._keeper.look_again())
+        self._features = [*build_features(context), containers]
         self._features.append(
             MetricsFeature(context, lambda: (self._reporter.status(), self._reporter.capacity()))
         )
@@ -83,7 +85,10 @@ class App:
         )
         served = routes(self._reporter, self._events, self._keeper, self._loop, pause, self._reload)
         served += manager_routes(context, self._keeper, self._features)
-        served += Explainer(context, self._driver, self._reporter.status, self._loop.recent).routes()
+        explainer = Explainer(
+            context, self._driver, self._reporter.status, self._loop.recent, containers.running
+        )
+        served += explainer.routes()
         served += [route for feature in self._features for route in feature.routes()]
         self._server = Server(config.daemon.socket, served, Ranks(context, self._keeper).of)
 

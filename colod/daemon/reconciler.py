@@ -56,6 +56,8 @@ class Reconciler:
             self._jobs.announce()
             self._jobs.reap()
         layout = self._surveyor.survey(config)
+        for feature in enabled:
+            layout = feature.amend(config, layout)
         for _ in range(
             2
         ):  # On v2, what the kernel lacks shows only once the first round has enabled a controller.

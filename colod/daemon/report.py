@@ -13,14 +13,14 @@ from colod.daemon.pause import Pause
 from colod.daemon.reconciler import Reconciler
 from colod.explain.scheduled import scheduled
 from colod.feature import Context, Feature
-from colod.model.layout import GroupLayout, World
+from colod.model.layout import GroupLayout, Job, World
 from colod.model.snapshot import Snapshot
 from colod.model.status import FeatureStatus, State
 from colod.offer.feature import OfferFeature
 from colod.text import printable
 
-# Every reply names these, also when this version has no such feature.
-_FEATURES = ("cpu", "memory", "io", "net", "probes", "evict")
+# These come first in a reply.
+_FIRST = ("cpu", "memory", "io", "net", "probes", "evict")
 _MEAN_SECONDS = 1.0
 _MAX_JOBS_SHOWN = 100
 
@@ -48,8 +48,8 @@ class Reporter:
 
     def status(self) -> dict[str, Any]:
         world, paused = self._reconciler.world, self._pause.state if self._pause.active else None
-        features = {name: FeatureStatus(State.OFF, "this version does not have it") for name in _FEATURES}
-        features |= {feature.name: self._feature(feature, world) for feature in self._features}
+        states = {feature.name: self._feature(feature, world) for feature in self._features}
+        features = {name: states[name] for name in _FIRST if name in states} | states
         return {
             "version": __version__,
             "pid": os.getpid(),
@@ -124,13 +124,7 @@ class Reporter:
 
     def _group(self, group: GroupLayout, world: World, recent: list[Snapshot]) -> dict[str, Any]:
         config, notes = world.config.groups[group.name], list(group.notes)
-        users = [rule.user for rule in (*config.match, *config.exclude) if rule.user] + list(
-            config.allow_users
-        )
-        users += filter(None, [config.manager.user])
-        notes += [
-            f"there is no user {user}" for user in dict.fromkeys(users) if user not in self._keeper.uids
-        ]
+        notes += [f"there is no user {user}" for user in config.users if user not in self._keeper.uids]
         notes += filter(None, [self._keeper.matcher.problems.get(group.name)])
         paths = [cgroup.path for cgroup in group.cgroups]
         sums = [
@@ -145,10 +139,7 @@ class Reporter:
             "cgroup": group.own.path if group.own else None,
             "slice": group.own.unit if group.own else None,
             "job_count": len(group.jobs),
-            "jobs": [
-                {"name": printable(job.name), "kind": job.kind, "cgroup": printable(job.cgroup.path)}
-                for job in group.jobs[:_MAX_JOBS_SHOWN]
-            ],
+            "jobs": [_job(job) for job in group.jobs[:_MAX_JOBS_SHOWN]],
             "notes": [printable(note) for note in notes],
             **scheduled(group, config, self._context.journal),
         }
@@ -162,3 +153,8 @@ class Reporter:
 
     def capacity(self) -> dict[str, Any]:
         return next(feature for feature in self._features if isinstance(feature, OfferFeature)).capacity()
+
+
+def _job(job: Job) -> dict[str, Any]:
+    entry = {"name": printable(job.name), "kind": job.kind, "cgroup": printable(job.cgroup.path)}
+    return entry | ({"container_id": job.container.id} if job.container else {})

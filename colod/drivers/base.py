@@ -10,6 +10,7 @@ from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree, is_gone
 from colod.errors import ColodError
 from colod.kernel import process
+from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind, is_within, lineage
 
 # How many levels of the tree exist in a v1 hierarchy. No setting of these controllers goes deeper.
@@ -136,6 +137,8 @@ class Driver(ABC):
         Returns what stood in the way.
         """
         wanted, primary, problems = self._own_trees(controllers), self.cgroups.primary, []
+        # An engine puts its containers in every hierarchy, and relies on finding them there.
+        jobs = {path: origin for path, origin in jobs.items() if not engine_made(path)}
         for tree in self._possible_trees():
             if tree == primary or not (tree in wanted or tree.has(top.path)):
                 continue

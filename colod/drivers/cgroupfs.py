@@ -12,6 +12,7 @@ from colod.cgroups.tree import Tree, is_gone
 from colod.drivers.base import Driver
 from colod.kernel import process
 from colod.kernel.affinity import pinning_kept
+from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind
 from colod.model.settings import SETTINGS, Setting
 
@@ -31,7 +32,7 @@ class CgroupfsDriver(Driver):
         return self.child(top, f"group-{name}")
 
     def child(self, parent: Cgroup, name: str, inode: int = 0) -> Cgroup:
-        return Cgroup(f"{parent.path}/{name}", None, True, parent.be, inode)
+        return Cgroup(f"{parent.path}/{name}", None, not engine_made(f"/{name}"), parent.be, inode)
 
     def job_name(self, kind: JobKind, tag: str) -> str:
         return f"{kind}-{tag}"

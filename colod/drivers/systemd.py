@@ -8,6 +8,7 @@ from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree
 from colod.drivers.base import Driver
 from colod.errors import ColodError
+from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind
 from colod.model.settings import UINT64_MAX, Property
 from colod.systemd.bus import BusError, NoSuchUnitError, Systemd
@@ -43,7 +44,8 @@ class SystemdDriver(Driver):
     def child(self, parent: Cgroup, name: str, inode: int = 0) -> Cgroup:
         is_job = parent.path.count("/") == 2
         owned = not is_job or self.job_kind(name) is not JobKind.UNIT
-        return Cgroup(f"{parent.path}/{name}", _unit_name(name), owned, parent.be, inode)
+        unit = None if engine_made(f"/{name}") else _unit_name(name)  # a container's gets no property
+        return Cgroup(f"{parent.path}/{name}", unit, owned, parent.be, inode)
 
     def job_name(self, kind: JobKind, tag: str) -> str:
         return f"{self.prefix}-{kind}-{tag}.scope"

@@ -134,6 +134,9 @@ class CpuWatch:
         for job, frozen in self.frozen.items():
             if job not in jobs or action_for(world.config, job.group) is not OnStarvation.FREEZE:
                 self._thaw(job, "it has ended, or its group no longer freezes")
+            elif job.container and measure.is_signalled(self._context.cgroups, job):
+                self._thaw(job, "it was sent a signal, as by its engine's stop")
+                self._starved_since = None
             elif demand.time - frozen.since >= config.max_freeze:
                 self._thaw(job, f"it was frozen for {config.max_freeze:g} s, which is the limit")
                 self._starved_since = None

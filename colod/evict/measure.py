@@ -1,6 +1,7 @@
 """Measures jobs one by one. That is too dear for a tick, so it is done off the loop and only on need."""
 
 import math
+import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +16,11 @@ from colod.model.settings import CPU_MAX, CPUSET, Setting
 # Of a job with more threads, this many are looked at.
 _THREADS_SAMPLED = 128
 _STALLED_PERCENT = 1.0
+# Those that a process gets from its own timers, children and pipes.
+_ROUTINE_SIGNALS = sum(
+    1 << (getattr(signal, f"SIG{name}") - 1)
+    for name in ("ALRM", "CHLD", "IO", "PIPE", "PROF", "URG", "VTALRM")
+)
 
 
 def be_jobs(world: World) -> Iterator[Job]:
@@ -75,6 +81,16 @@ def runnable_threads(cgroups: Cgroups, job: Job) -> float:
         with suppress(OSError):
             count += files.read(f"/proc/{tid}/task/{tid}/stat").rpartition(") ")[2].startswith("R")
     return count * len(tids) / len(sampled) if sampled else 0.0
+
+
+def is_signalled(cgroups: Cgroups, job: Job) -> bool:
+    """Whether a signal from outside waits for one of a frozen job's oldest processes."""
+    for pid in sorted(cgroups.primary.pids(job.cgroup.path))[:_THREADS_SAMPLED]:
+        with suppress(OSError):
+            pending = files.read(f"/proc/{pid}/status").partition("\nShdPnd:")[2].split(maxsplit=1)[0]
+            if int(pending, 16) & ~_ROUTINE_SIGNALS:
+                return True
+    return False
 
 
 def cpu_limit(cgroups: Cgroups, path: str) -> float:

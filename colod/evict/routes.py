@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import msgspec
 
 from colod.api.messages import Request, Route
+from colod.config import Qos
 from colod.errors import UsageError
-from colod.evict.measure import be_jobs
 from colod.feature import Context
 from colod.model.layout import Job, World, is_within
 from colod.text import printable
@@ -17,7 +17,7 @@ _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
 
 
 class _EvictBody(msgspec.Struct, forbid_unknown_fields=True):
-    job: _Name  # its name, or the PID of one of its processes
+    job: _Name  # its name, a container's ID, or the PID of one of its processes
     reason: Annotated[str, msgspec.Meta(max_length=200)] = ""
     now: bool = False
 
@@ -31,11 +31,10 @@ def routes(context: Context, evict: Callable[[Job, str, bool], bool]) -> list[Ro
     """`evict` takes the job, the reason and whether to skip the grace, and tells whether it will be done."""
 
     def by_hand(request: Request) -> dict[str, Any]:
-        body, recent = request.json(_EvictBody), context.events.since()
+        body, after = request.json(_EvictBody), context.events.newest
         job = _find(context, context.world(), body.job)
         reason = "an administrator asked for it" + (f": {printable(body.reason)}" if body.reason else "")
         applied = evict(job, reason, body.now)
-        after = recent[-1].id if recent else 0
         return {"job": printable(job.name), "group": job.group, "applied": applied, "after": after}
 
     def history(request: Request) -> dict[str, Any]:
@@ -55,11 +54,14 @@ def _find(context: Context, world: World, name: str) -> Job:
     def meant(job: Job) -> bool:
         return job.name in (name, f"{name}.service") or is_within(place, job.cgroup.path)
 
-    if job := next(filter(meant, be_jobs(world)), None):
-        return job
-    for group in world.layout.groups.values():
-        if any(map(meant, group.jobs)):
-            raise UsageError(f"{name} is in the {group.qos} group {group.name}, and only BE is ever evicted")
-    raise UsageError(
-        f"there is no BE job {name!r}", "give one of its PIDs, or its name from `colodctl groups --json`"
-    )
+    jobs = [job for group in world.layout.groups.values() for job in group.jobs]
+    found = [job for job in jobs if meant(job)][:1]
+    found = found or [job for job in jobs if job.container and job.container.answers_to(name)]
+    if not found:
+        hint = "give one of its PIDs, or its name from `colodctl groups --json`"
+        raise UsageError(f"there is no BE job {name!r}", hint)
+    if len(found) > 1:
+        raise UsageError(f"{name} could be {found[0].name} or {found[1].name}", "give the whole name")
+    if (qos := world.layout.groups[found[0].group].qos) is not Qos.BE:
+        raise UsageError(f"{name} is in the {qos} group {found[0].group}, and only BE is ever evicted")
+    return found[0]

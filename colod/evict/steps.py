@@ -20,7 +20,7 @@ from colod.systemd.bus import BusError
 from colod.text import size_text
 
 _POLL_SECONDS = 0.05
-# How long systemd has to take a stop request: as a rule, and when memory is critical.
+# How long systemd or an engine has to take a stop request: as a rule, and when memory is critical.
 _BUS_SECONDS, _BUS_CRITICAL_SECONDS = 5.0, 0.5
 # After this long, the next eviction may start though a killed job still holds memory.
 _SETTLE_SECONDS = 10.0
@@ -49,12 +49,14 @@ def ending(
     termed: Sequence[int] = (),
     killed: Sequence[int] = (),
     by_manager: bool = False,
+    by_engine: bool = False,
 ) -> dict[str, Any]:
     """The fields that `evict.end` adds."""
     return {
         "seconds": round(seconds, 2),
         "ended": ended,
         "stopped_by_systemd": by_systemd,
+        "stopped_by_engine": by_engine,
         "by_manager": by_manager,
         "sigterm_count": len(termed),
         "sigterm_pids": list(termed[:_PIDS_LISTED]),
@@ -100,12 +102,13 @@ class Steps:
         self._notify(config, job, need, 0.0 if hurry() else grace, hurry)
         termed: list[int] = []
         killed: list[int] = []
-        by_systemd = False
+        by_systemd = by_engine = False
         if not self.called_off(need):
             self._freezer.force_thaw(job.cgroup)
             by_systemd = job.kind is JobKind.UNIT and self._stop_units(job, hurry)
+            by_engine = self._stop_container(job, need, config, grace, hurry)
             if not hurry():
-                termed = [] if by_systemd else self._signals.terminate(job.cgroup)
+                termed = [] if by_systemd or by_engine else self._signals.terminate(job.cgroup)
                 self._grace(job, need, config, grace, hurry)
         hurried = hurry()
         if not self.called_off(need):
@@ -115,7 +118,14 @@ class Steps:
             "evict.end",
             f"{job.name} of group {job.group} {how}",
             **facts,
-            **ending(time.monotonic() - started, not self.running(job), by_systemd, termed, killed),
+            **ending(
+                time.monotonic() - started,
+                not self.running(job),
+                by_systemd,
+                termed,
+                killed,
+                by_engine=by_engine,
+            ),
         )
 
     def _grace(self, job: Job, need: Need, config: Config, grace: float, hurry: Callable[[], bool]) -> None:
@@ -187,6 +197,25 @@ class Steps:
             asking.join(_BUS_CRITICAL_SECONDS)
             self._wait(_BUS_SECONDS, lambda: hurry() or not asking.is_alive())
         return taken.is_set()
+
+    def _stop_container(
+        self, job: Job, need: Need, config: Config, grace: float, hurry: Callable[[], bool]
+    ) -> bool:
+        """Tells whether the job's engine took the request. The kill does not depend on that."""
+        if job.container is None or not self.running(job):
+            return False
+        from colod.evict.engine import Stop
+
+        def say(message: str) -> None:
+            self._context.events.record(
+                "evict.engine", message, level="warning", job=job.name, group=job.group
+            )
+
+        timeout = config.containers.timeout
+        stop = Stop(job.container, 0.0 if hurry() else grace, timeout, lambda: self.called_off(need), say)
+        self._wait(_BUS_CRITICAL_SECONDS, lambda: stop.failed or not self.running(job))
+        self._wait(_BUS_SECONDS, lambda: hurry() or stop.taken or stop.failed)
+        return stop.taken
 
     def gone(self, job: Job) -> bool:
         self._signals.hasten(job.cgroup)

@@ -11,6 +11,7 @@ import msgspec
 
 from colod.actuator.journal import JobRecord, Journal
 from colod.config import Config, Group, Qos, Rule
+from colod.config.groups import ContainerRule
 from colod.drivers.base import Driver
 from colod.explain.scheduled import entry_of, source_service, timer_facts
 from colod.explain.subject import Kind, Subject
@@ -42,6 +43,15 @@ class Placement:
         self._cmdlines = CmdlineReader()
 
     def why(self, world: World, subject: Subject) -> list[Why]:
+        job, container = subject.job, subject.container or (subject.job and subject.job.container)
+        found = [] if job and job.container else self._why(world, subject)
+        if container:
+            from colod.explain.containers import reasons
+
+            found += map(Why._make, reasons(world, container, subject.group, job))
+        return found
+
+    def _why(self, world: World, subject: Subject) -> list[Why]:
         config, group, job = world.config, subject.group, subject.job
         if group is None:
             misses = self._misses(world, subject)
@@ -62,8 +72,6 @@ class Placement:
                 Why(None, f"its job was started by `colodctl run --group {group.name}`"),
                 *self._origin(job),
             ]
-        if job.kind is not JobKind.UNIT:
-            return [Why(None, f"it joined as a job of kind {job.kind}"), *self._origin(job)]
         if group.own and is_within(job.cgroup.path, group.own.path):
             return [Why(None, f"{job.name} runs in the group's slice, by Slice={group.own.unit}")]
         return [self._unit(group.name, table, job.cgroup.unit or job.name)]
@@ -155,10 +163,10 @@ def _obstacle(name: str, group: Group, subject: Subject) -> str:
 
 
 def _selectors(name: str, group: Group) -> Iterator[Why]:
-    for field, joiner in (("units", "it takes"), ("match", "it takes"), ("exclude", "it leaves out")):
+    for field in ("units", "containers", "match", "exclude"):
         for index, entry in enumerate(getattr(group, field)):
-            key = f"groups.{name}.{field}[{index}]"
-            yield Why(key, f"{joiner} {key} = {json.dumps(entry) if field == 'units' else _spelled(entry)}")
+            key, verb = f"groups.{name}.{field}[{index}]", "leaves out" if field == "exclude" else "takes"
+            yield Why(key, f"it {verb} {key} = {json.dumps(entry) if field == 'units' else _spelled(entry)}")
     if group.manager.user:
         yield Why(
             f"groups.{name}.manager", f"it takes the jobs that its manager, {group.manager.user}, registers"
@@ -174,7 +182,7 @@ def _rules(config: Config) -> Rules:
     return Rules(config, uids, {rule.exe: os.path.realpath(rule.exe) for rule in rules if rule.exe})
 
 
-def _spelled(rule: Rule) -> str:
+def _spelled(rule: Rule | ContainerRule) -> str:
     fields = (
         f"{name} = {'...' if name == 'cmdline' else json.dumps(value, ensure_ascii=False)}"
         for name, value in msgspec.structs.asdict(rule).items()

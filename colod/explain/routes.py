@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
@@ -15,11 +15,15 @@ from colod.explain.placement import Placement
 from colod.explain.subject import Kind, Subject, find, paths_in_use
 from colod.feature import Context
 from colod.kernel import files
-from colod.model.layout import GroupLayout
+from colod.model.containers import Container
+from colod.model.layout import GroupLayout, World
 from colod.model.settings import CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX
 from colod.model.snapshot import Snapshot
 from colod.text import printable
 from colod.worker import Worker
+
+if TYPE_CHECKING:
+    from colod.explain.containers import Meter
 
 Reply = dict[str, Any]
 
@@ -33,12 +37,19 @@ class Explainer:
     """Answers on a thread of its own, since a read of /proc or a call to systemd can block."""
 
     def __init__(
-        self, context: Context, driver: Driver, status: Callable[[], Reply], recent: Sequence[Snapshot]
+        self,
+        context: Context,
+        driver: Driver,
+        status: Callable[[], Reply],
+        recent: Sequence[Snapshot],
+        containers: Callable[[], Sequence[Container]] = tuple,
     ) -> None:
         self._context = context
         self._driver = driver
         self._status = status
         self._recent = recent
+        self._containers = containers
+        self._meter: Meter | None = None
         self._placement = Placement(driver, context.journal)
         self._worker = Worker("explain")
 
@@ -73,12 +84,14 @@ class Explainer:
         return future
 
     def _reader(self) -> Reader:
-        used = self._recent[-1].used if self._recent else {}
-        return Reader(self._context.cgroups, self._context.actuator.values.wanted, used)
+        return Reader(self._context.cgroups, self._context.actuator.values.wanted, self._cores_used())
+
+    def _cores_used(self) -> dict[str, float]:
+        return self._recent[-1].used if self._recent else {}
 
     def _explain(self, query: _Query, uid: int, status: Reply) -> Reply:
         world = self._context.world()
-        subject = find(world, self._driver, query.target, query.kind, uid)
+        subject = find(world, self._driver, query.target, query.kind, uid, self._containers())
         name = subject.group.name if subject.group else None
         why = self._placement.why(world, subject)
         return {
@@ -101,11 +114,18 @@ class Explainer:
         return {name: entry | {"last_event": newest.get(name)} for name, entry in status["features"].items()}
 
     def _usage(self) -> Reply:
-        reader, groups = self._reader(), self._context.world().layout.groups.values()
+        reader, world = self._reader(), self._context.world()
         return {
-            "groups": {group.name: self._group_usage(reader, group) for group in groups},
+            "groups": {name: self._group_usage(reader, group) for name, group in world.layout.groups.items()},
+            "containers": self._container_usage(reader, world) if self._containers() else [],
             "pressure": {resource: _pressure(resource) for resource in ("cpu", "memory", "io")},
         }
+
+    def _container_usage(self, reader: Reader, world: World) -> list[Reply]:
+        from colod.explain.containers import Meter
+
+        self._meter = self._meter or Meter(self._context.cgroups)
+        return self._meter.usage(world, reader, self._cores_used())
 
     def _group_usage(self, reader: Reader, group: GroupLayout) -> Reply:
         paths = paths_in_use(group)

@@ -1,7 +1,9 @@
-"""Finds what a word names: a group, a job, a unit or a process."""
+"""Finds what a word names: a group, a job, a unit, a container or a process."""
 
 import difflib
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -10,12 +12,13 @@ from colod.drivers.base import Driver
 from colod.errors import DeniedError, UsageError
 from colod.explain.scheduled import find_timer
 from colod.kernel import process
+from colod.model.containers import Container
 from colod.model.layout import GroupLayout, Job, World, is_within
 
 
 class Kind(StrEnum):
     GROUP = "group"
-    UNIT = "unit"  # or any other job
+    UNIT = "unit"  # or a container, or any other job
     PID = "pid"
 
 
@@ -27,27 +30,50 @@ class Subject(NamedTuple):
     job: Job | None = None
     running: process.Process | None = None
     places: dict[str, str] | None = None  # a process's cgroup in each hierarchy
+    container: Container | None = None  # the one that it is, or is in
 
 
-def find(world: World, driver: Driver, word: str, kind: Kind | None, uid: int) -> Subject:
+def find(
+    world: World, driver: Driver, word: str, kind: Kind | None, uid: int, containers: Sequence[Container] = ()
+) -> Subject:
     """Without a `kind`, a group's name comes first. `uid` is who asks."""
     groups = world.layout.groups
     if kind in (None, Kind.GROUP) and word in groups:
         return Subject(Kind.GROUP, word, groups[word], paths_in_use(groups[word]))
     if kind is Kind.PID or (kind is None and word.isascii() and word.isdecimal()):
-        return _process(world, driver, word, uid)
+        return _with_container(_process(world, driver, word, uid), containers)
     if kind is not Kind.GROUP and (timed := find_timer(world, word)):
         group, timer = timed
         job = next((job for job in group.jobs if job.cgroup.unit == timer.unit), None)
         return Subject(Kind.UNIT, timer.unit, group, (job.cgroup.path if job else timer.path,), job)
     if kind is not Kind.GROUP and (path := _unit(world, driver, word)):
         holder, job = _holder(world, path)
-        return Subject(Kind.UNIT, os.path.basename(path), holder, (path,), job)
+        return _with_container(Subject(Kind.UNIT, os.path.basename(path), holder, (path,), job), containers)
+    meant = {each.job_name: each for each in containers if kind is not Kind.GROUP and each.answers_to(word)}
+    if len(meant) > 1:
+        raise UsageError(f"{word} could be {' or '.join(sorted(meant)[:3])}", "give the whole name")
+    if meant:
+        return _container(world, driver, *meant.values())
     raise _unknown(world, word, kind)
 
 
+def _container(world: World, driver: Driver, container: Container) -> Subject:
+    if container.flaw:
+        return Subject(Kind.UNIT, container.job_name, None, (), container=container)
+    group, job = _holder(world, container.path)
+    places = None
+    with suppress(OSError, ValueError):  # its own limits may be on a cgroup below
+        places = driver.cgroups.locate(min(driver.cgroups.primary.pids(container.path)))
+    return Subject(Kind.UNIT, container.job_name, group, (container.path,), job, None, places, container)
+
+
+def _with_container(subject: Subject, containers: Sequence[Container]) -> Subject:
+    holders = (each for each in containers if each.path and is_within(subject.paths[0], each.path))
+    return subject._replace(container=next(holders, None))
+
+
 def paths_in_use(group: GroupLayout) -> tuple[str, ...]:
-    """Where all of a group's jobs are units in place, its own cgroup is empty, and its limits bind nothing."""
+    """Where all of a group's jobs are in place, its own cgroup is empty, and its limits bind nothing."""
     in_place_only = group.jobs and len(group.jobs) == len(group.in_place)
     return tuple(cgroup.path for cgroup in (group.in_place if in_place_only else group.cgroups))
 
@@ -66,7 +92,8 @@ def _process(world: World, driver: Driver, word: str, uid: int) -> Subject:
 
 
 def _unit(world: World, driver: Driver, word: str) -> str | None:
-    paths = {job.name: job.cgroup.path for group in world.layout.groups.values() for job in group.jobs}
+    jobs = (job for group in world.layout.groups.values() for job in group.jobs)
+    paths = {job.name: job.cgroup.path for job in jobs if not job.container}
     paths |= {name: cgroup.path for name, cgroup in driver.units().items()}
     names = (word, f"{word}.service")
     if known := next((name for name in names if name in paths), None):
@@ -87,7 +114,7 @@ def _holder(world: World, path: str) -> tuple[GroupLayout | None, Job | None]:
 
 def _unknown(world: World, word: str, kind: Kind | None) -> UsageError:
     for name, group in world.config.ranked_groups() if kind is not Kind.GROUP else ():
-        if _service(word) in group.units or any(fnmatchcase(word, pattern) for pattern in group.units):
+        if any(_service(word) == unit or fnmatchcase(_service(word), unit) for unit in group.units):
             return UsageError(
                 f"{_service(word)} is not running", f"groups.{name}.units will take it when it starts"
             )

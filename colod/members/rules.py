@@ -9,6 +9,7 @@ from typing import Protocol
 import msgspec
 
 from colod.config import Config, Group, Qos, Rule
+from colod.model.containers import engine_made
 
 _REGEX_SECONDS = 0.05
 _CONTAINER = re.compile(
@@ -37,7 +38,7 @@ def digest(group: Group) -> str:
 
 
 def in_container(path: str) -> bool:
-    return bool(_CONTAINER.search(_PLAIN_SERVICE.sub("", path)))
+    return engine_made(path) or bool(_CONTAINER.search(_PLAIN_SERVICE.sub("", path)))
 
 
 def may_take(group: Group, path: str) -> bool:

@@ -106,8 +106,6 @@ class Surveyor:
         gaps = []
         if group.units and self._driver.name != "systemd":
             gaps.append("units match nothing, because they need the systemd driver")
-        if group.containers:
-            gaps.append("containers match nothing, because this version does not talk to container engines")
         if group.match and own and not any(job.kind is JobKind.MATCH for job in jobs):
             later = f"; jobs of {', '.join(group.take_from)} join as they start" if group.take_from else ""
             gaps.append(f"no process matches its rules{later}")

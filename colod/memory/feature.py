@@ -145,9 +145,11 @@ class MemoryFeature(Feature):
             remedy = "boot with systemd.unified_cgroup_hierarchy=1"
             return FeatureStatus(State.DEGRADED, f"{reason}; {_V1_GAPS}", remedy, figures)
         if outlook and len(outlook.sample.be) > 1 and self.acts(world.config):
-            reason += "; each unit in place has the whole backstop to itself, so none holds all of BE"
+            reason += (
+                "; each unit or container in place has the whole backstop to itself, so none holds all of BE"
+            )
             return FeatureStatus(
-                State.DEGRADED, reason, "give those units the Slice= that their group names", figures
+                State.DEGRADED, reason, "start them in their group's cgroup, as its notes say", figures
             )
         return FeatureStatus(State.ACTIVE, "; ".join([reason, *gaps]), figures=figures)
 

@@ -45,7 +45,8 @@ def _ancestry(layout: Layout) -> Iterator[tuple[Cgroup, list[str]]]:
             for path in lineage(cgroup.path):
                 below[path][group.name] = None
     for path, groups in below.items():
-        yield known.get(path) or Cgroup(path, os.path.basename(path).removeprefix("_")), list(groups)
+        unit = os.path.basename(path).removeprefix("_") if path.endswith(".slice") else None
+        yield known.get(path) or Cgroup(path, unit), list(groups)
 
 
 def standing_wants(world: World) -> Iterator[Want]:

@@ -109,6 +109,11 @@ def _backend(source: Source) -> Samples:
     return [({"backend": backend}, 1)] if (backend := _at(source.tree, "probes.backend")) else []
 
 
+def _engines(source: Source) -> Samples:
+    ups = [engine["up"] for engine in _at(source.tree, "containers.engines") or ()]
+    return [({"state": "up"}, sum(ups)), ({"state": "down"}, len(ups) - sum(ups))] if ups else []
+
+
 def _level(source: Source) -> Samples:
     return [({"level": level}, 1)] if (level := _at(source.tree, "memory.level")) else []
 
@@ -238,6 +243,7 @@ FAMILIES = tuple(
             "Those that were only recorded.",
             _counted("evict.would", "trigger", _TRIGGERS),
         ),
+        ("container_engines", "The engines that are asked, by whether they are followed.", _engines),
         ("frozen_jobs", "Jobs that are frozen for lack of CPU.", _each(_node, "evict.frozen")),
         (
             "be_cpu_wanted_cores",
@@ -275,6 +281,12 @@ FAMILIES = tuple(
         ("burst_raised_quotas", "Services' quotas that are raised now.", _each(_node, "burst.raised")),
         ("probes_info", "The back end in use.", _backend),
         ("group_jobs", "The group's jobs.", _each(_groups, "job_count")),
+        ("group_containers", "Those that are containers.", _each(_groups, "containers.count")),
+        (
+            "group_containers_in_place",
+            "Those of them outside its cgroup.",
+            _each(_groups, "containers.in_place"),
+        ),
         ("group_cpu_used_cores", "Its CPU use over the last second.", _each(_groups, "cpu_used")),
         ("group_burst_cores", "What its quotas are raised by.", _bursts),
         ("group_cpu_cap_cores", "Its cap for the sake of a service's CPI.", _caps),

@@ -5,6 +5,7 @@ from enum import StrEnum
 import msgspec
 
 from colod.config import Config, Priority, Qos
+from colod.model.containers import Container
 from colod.model.timers import Timer
 from colod.model.topology import Seat, Topology
 
@@ -21,15 +22,17 @@ class JobKind(StrEnum):
     RUN = "run"
     MATCH = "match"
     UNIT = "unit"
+    CONTAINER = "container"
 
 
 class Job(msgspec.Struct, frozen=True):
-    """One `colodctl run`, matched process tree or unit."""
+    """One `colodctl run`, matched process tree, unit or container."""
 
     name: str
     group: str
     kind: JobKind
     cgroup: Cgroup
+    container: Container | None = None
 
 
 class GroupLayout(msgspec.Struct, frozen=True):
@@ -37,7 +40,7 @@ class GroupLayout(msgspec.Struct, frozen=True):
     qos: Qos
     priority: Priority | None
     own: Cgroup | None = None  # made by colod; a SYSTEM group has none
-    in_place: tuple[Cgroup, ...] = ()  # units outside `own`, managed where they are
+    in_place: tuple[Cgroup, ...] = ()  # units and containers outside `own`, managed where they are
     jobs: tuple[Job, ...] = ()  # those under `own`, and those in place
     notes: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()  # units that are not running, and are named without a glob or `dormant`

@@ -173,6 +173,7 @@ MEMORY_HIGH = Setting("memory.high", "memory", (), codecs.MemoryLimit(), math.in
 MEMORY_LOW = Setting("memory.low", "memory", (), codecs.MemoryProtection(), 0.0, _protection("MemoryLow"))
 MEMORY_MIN = Setting("memory.min", "memory", (), codecs.MemoryProtection(), 0.0, _protection("MemoryMin"))
 MEMORY_OOM_GROUP = Setting("memory.oom.group", "memory", (), codecs.Integer(highest_stands=True), 0)
+NET_CLASS = Setting("net_cls.classid", "net_cls", ("net_cls.classid",), codecs.Integer(True), 0, v2=False)
 
 
 def _disk_limit(field: str, v1: str) -> Setting[float]:
@@ -285,6 +286,7 @@ SETTINGS: tuple[Setting[Any], ...] = (
     MEMORY_LOW,
     MEMORY_MIN,
     MEMORY_OOM_GROUP,
+    NET_CLASS,
     *_IO,
     *_VENDORS,
 )

@@ -15,6 +15,7 @@ from colod.model.layout import World
 from colod.model.settings import Want
 from colod.model.snapshot import Snapshot
 from colod.model.status import FeatureStatus, State
+from colod.net.crossings import Crossings
 from colod.net.kinds import classified
 from colod.net.members import Adopter, Sweeper
 from colod.net.plan import Problem, Way, rate_text
@@ -28,6 +29,8 @@ _MEMBERS_SECONDS, _LONGEST_REST = 3.0, 10.0
 _REST_WHEN_CHANGED, _REST_OTHERWISE = 20, 500
 _STOP_SECONDS = 10.0
 _MAX_PROBLEMS = 20
+# A source of wants. Classes hold through a pause, as marks do.
+_MEMBERS = "net members"
 
 
 class NetFeature(Feature):
@@ -38,6 +41,7 @@ class NetFeature(Feature):
         self._shaper = Shaper(context)
         self._shaping, self._sorting = Worker("net"), Worker("net members")
         self._members: Adopter | Sweeper | None = None
+        self._crossings = Crossings(context.journal)
         self._uncovered: list[Problem] = []
         self._failure: str | None = None
         self._world: World | None = None
@@ -63,7 +67,7 @@ class NetFeature(Feature):
             rest = self._sort_cost * _REST_WHEN_CHANGED
         if (engaged or self._has_members) and now >= self._sorted_at + min(rest, _LONGEST_REST):
             self._sorted, self._sorted_at = world, now
-            self._sorting.submit(partial(self._sort, world), "sort")
+            self._sorting.submit(partial(self._sort, world, paused), "sort")
         return ()
 
     def _step(self, world: World, paused: bool) -> None:
@@ -75,9 +79,9 @@ class NetFeature(Feature):
             if not reported:
                 raise
 
-    def _sort(self, world: World) -> None:
+    def _sort(self, world: World, paused: bool) -> None:
         cgroups, journal, classifier = self.context.cgroups, self.context.journal, self._shaper.classifier
-        cost = time.thread_time()
+        cost, prefix, values = time.thread_time(), world.config.daemon.prefix, self.context.actuator.values
         try:
             # On v1, sorting moves processes, which an observer must not.
             may = self.acts(world.config) or cgroups.unified
@@ -86,9 +90,17 @@ class NetFeature(Feature):
                 if self._members is None and cgroups.unified and classifier.adopted:
                     self._members = Adopter(cgroups.unified, classifier.adopted)
                 self._members = self._members or Sweeper(cgroups, journal)
-                self._uncovered = self._members.sync(world)
+                problems, acts = self._members.sync(world), self.acts(world.config)
+                if isinstance(self._members, Sweeper):
+                    values.want(_MEMBERS, self._members.wants)
+                managed = [link["name"] for link in self._shaper.view.links]
+                self._uncovered = problems + self._crossings.sync(
+                    prefix, self._members.elsewhere, classifier, managed, adds=acts and not paused
+                )
             else:
-                self._has_members, self._uncovered = bool(netcls.undo_all(cgroups, journal)), []
+                values.want(_MEMBERS, ())
+                left = [*netcls.undo_all(cgroups, journal), *self._crossings.clear(prefix)]
+                self._has_members, self._uncovered = bool(left), []
                 self._sorted = None
         except (ColodError, OSError) as error:
             cause, remedy = problem_of(error)
@@ -125,6 +137,8 @@ class NetFeature(Feature):
     def close(self) -> None:
         if self._shaper.view.surveyed or self._needed:
             self._shaping.submit(self._shaper.close, "step")
+        if self._has_members:
+            self._sorting.submit(self._crossings.close, "sort")
         for worker in (self._shaping, self._sorting):
             worker.wait(_STOP_SECONDS)
 

@@ -50,13 +50,19 @@ def default_routes(ipv4: Iterable[str], ipv6: Iterable[str]) -> list[str]:
     return sorted(set(names) - {"lo", "*"})
 
 
+def routed_links(pid: int) -> set[str]:
+    """The links that have a route in a process's network namespace."""
+    names = {line.split()[0] for line in _lines("route", pid)}
+    return (names | {line.split()[-1] for line in _lines("ipv6_route", pid)}) - {"Iface", "lo", "*"}
+
+
 def vlan_parents(lines: Iterable[str]) -> dict[str, str]:
     rows = ([field.strip() for field in line.split("|")] for line in lines)
     return {row[0]: row[2] for row in rows if len(row) == 3}
 
 
-def _lines(name: str) -> Iterator[str]:
-    with suppress(OSError), open(f"/proc/net/{name}", errors="surrogateescape") as stream:
+def _lines(name: str, pid: int | str = "self") -> Iterator[str]:
+    with suppress(OSError), open(f"/proc/{pid}/net/{name}", errors="surrogateescape") as stream:
         yield from itertools.islice(stream, _MAX_ROUTES)
 
 

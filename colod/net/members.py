@@ -2,6 +2,8 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 from colod.actuator import netcls
@@ -9,6 +11,7 @@ from colod.actuator.journal import Journal, NetClassRecord
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree
 from colod.model.layout import Cgroup, Job, World
+from colod.model.settings import NET_CLASS, Want
 from colod.net import sockets
 from colod.net.classifier import CLASS_BASE, KindTable
 from colod.net.kinds import Kind, classified
@@ -18,11 +21,10 @@ from colod.net.plan import Problem
 _SETTLING_SECONDS = 3.0
 
 
-def _elsewhere(job: Job) -> Problem:
-    return Problem(
-        f"{job.name} of group {job.group} is not covered: it has a network namespace of its own",
-        "run it in the host's namespace",
-    )
+def _elsewhere(job: Job, pids: Collection[int]) -> int | None:
+    """One of the job's processes, if it has a network namespace of its own."""
+    looked_at = [min(pids)] if job.container and pids else pids
+    return min(pids) if pids and all(map(sockets.is_elsewhere, looked_at)) else None
 
 
 def _shared(job: Job) -> Problem:
@@ -57,6 +59,7 @@ class Adopter:
     """
 
     def __init__(self, tree: Tree, table: KindTable) -> None:
+        self.elsewhere: dict[Job, int] = {}  # a process of each job in another network namespace
         self._tree = tree
         self._table = table
         self._sharing = sockets.Sharing()
@@ -69,22 +72,24 @@ class Adopter:
         self._first_seen = {job.cgroup: self._first_seen.get(job.cgroup, now) for job, _ in jobs}
         self._clean &= self._first_seen.keys()
         adopted: dict[tuple[int, ...], Kind] = {}
-        problems = []
+        problems, self.elsewhere = [], {}
         for job, kind in jobs:
-            if job.cgroup not in self._clean:
-                found = self._examine(job, kind)
-                adopted |= found.adopted
-                problems += found.problems
-                if not any(found) and now - self._first_seen[job.cgroup] >= _SETTLING_SECONDS:
-                    self._clean.add(job.cgroup)
+            if job.cgroup in self._clean:
+                continue
+            pids = self._tree.pids(job.cgroup.path)
+            if pid := _elsewhere(job, pids):
+                self.elsewhere[job] = pid
+                continue
+            found = self._examine(job, kind, pids)
+            adopted |= found.adopted
+            problems += found.problems
+            if pids and not any(found) and now - self._first_seen[job.cgroup] >= _SETTLING_SECONDS:
+                self._clean.add(job.cgroup)
         self._sharing.forget_unasked()
         self._table.replace(adopted)
         return problems
 
-    def _examine(self, job: Job, kind: Kind) -> _Findings:
-        pids = self._tree.pids(job.cgroup.path)
-        if pids and all(map(sockets.is_elsewhere, pids)):
-            return _Findings({}, [_elsewhere(job)])
+    def _examine(self, job: Job, kind: Kind, pids: list[int]) -> _Findings:
         held = {pid: sockets.held(pid) for pid in pids}
         types = {inode: each for of_one in held.values() for inode, each in of_one.items()}
         known = [each for pair in set(types.values()) for each in sockets.dump(*pair, types)]
@@ -102,9 +107,14 @@ class Adopter:
 
 
 class Sweeper:
-    """For hosts with v1 alone: keeps each process in the net_cls cgroup of its kind. Children inherit it."""
+    """For hosts with v1 alone: keeps each process in the net_cls cgroup of its kind. Children inherit it.
+
+    A container's processes stay where its engine put them, and their cgroup is to get the class: see `wants`.
+    """
 
     def __init__(self, cgroups: Cgroups, journal: Journal) -> None:
+        self.elsewhere: dict[Job, int] = {}  # a process of each job in another network namespace
+        self.wants: list[Want] = []
         self._cgroups = cgroups
         self._journal = journal
         self._sharing = sockets.Sharing()
@@ -119,13 +129,16 @@ class Sweeper:
         jobs: dict[Kind, list[Job]] = defaultdict(list)
         for group, kind in classified(world):
             jobs[kind] += group.jobs
-        problems, moves = [], []
+        problems, moves, self.elsewhere, self.wants = [], [], {}, []
         for kind, of_kind in jobs.items():
             netcls.make(tree, self._journal, homes[kind], CLASS_BASE + kind)
             for job in of_kind:
                 pids = set(self._cgroups.primary.pids(job.cgroup.path))
-                if pids and all(map(sockets.is_elsewhere, pids)):
-                    problems.append(_elsewhere(job))
+                if away := _elsewhere(job, pids):
+                    self.elsewhere[job] = away
+                if job.container:
+                    problems += self._classify(tree, job, kind, pids)
+                    continue
                 for pid in pids:
                     if placed.pop(pid, None) == homes[kind]:
                         continue
@@ -147,6 +160,23 @@ class Sweeper:
             if record.cgroup.path not in (homes[kind] for kind in jobs):
                 netcls.remove(tree, self._journal, record)
         return list(dict.fromkeys(problems))
+
+    def _classify(self, tree: Tree, job: Job, kind: Kind, pids: set[int]) -> list[Problem]:
+        """A cgroup has its parent's class only from when it was made, so each below the container's gets it."""
+        if pids and not tree.populated(job.cgroup.path):
+            cause = f"{job.name} of group {job.group} is not covered: it has no net_cls cgroup of its own"
+            return [Problem(cause, "mount net_cls before its engine starts")]
+        for path in tree.walk(job.cgroup.path):
+            with suppress(OSError):
+                if (now := int(tree.read(path, NET_CLASS.name))) and now - CLASS_BASE not in list(Kind):
+                    cause = (
+                        f"{job.name} of group {job.group} is not covered: it has the net_cls class {now:#x}"
+                    )
+                    return [Problem(cause, "leave that at 0")]
+                self.wants.append(
+                    Want(Cgroup(path), NET_CLASS, CLASS_BASE + kind, "its packets' class", (0,))
+                )
+        return []
 
     def _place(self, tree: Tree, pid: int) -> str:
         try:

@@ -9,6 +9,7 @@ from colod.errors import ColodError
 from colod.feature import Context
 from colod.model.layout import World
 from colod.net.classifier import Classifier
+from colod.net.crossings import is_crossing
 from colod.net.kinds import classified, kind_of
 from colod.net.links import Changes, look_up, wanted_links
 from colod.net.managed import ManagedLink, describe, needs
@@ -158,7 +159,7 @@ class Shaper:
             from colod.actuator.hooks import is_for, strip, undo
 
             try:
-                if is_for(record, plans):
+                if is_for(record, plans) or is_crossing(record, world.config.daemon.prefix):
                     continue
                 link = look_up(record.link) if in_use else None
                 if link and is_for(record, [link.index]):

@@ -278,3 +278,32 @@ def test_a_tunnel_that_be_uses_too_is_not_shaped_on_its_way_in(network, colod, t
     until(colod.side)
     Marks(network, in_batch(colod), inner).next()
     is_free(RATE, traffic.job(colod.spawn, "ingress", inner))
+
+
+def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(network, colod, traffic):
+    host = network.connect().host
+    host.ip("link add br0 up type bridge", "addr add 198.51.100.1/24 dev br0")
+    host.output("sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
+    network.peer.ip(f"route add 198.51.100.0/24 via {HOST}")
+    colod.start(net(RATE, 'dscp = { be = "CS1" }'))
+    holder = colod.run("batch", ["unshare", "--net", "sleep", "200"])
+    degraded(colod, "it has a network namespace of its own")
+    host.ip(f"link add veth0 up master br0 type veth peer name eth0 netns {holder.pid}")
+    enter = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+    lines = "addr add 198.51.100.2/24 dev eth0\nlink set eth0 up\nroute add default via 198.51.100.1\n"
+    host.output(*enter, "ip", "-batch", "-", text=lines)
+    until(lambda: colod.feature("net")["state"] == "active")
+
+    def inside(command):
+        colod.run("batch", [*enter, *command])
+
+    Marks(network, inside).become(8)
+    for way in ("egress", "ingress"):
+        obeys(RATE, traffic.job(inside, way))
+        traffic.stop()
+    # Whose a packet is goes by its socket, so a service that shares the namespace is not slowed.
+    is_free(RATE, traffic.job(lambda command: colod.spawn([*enter, *command])))
+    traffic.stop()
+    colod.kill()
+    assert colod.restore().returncode == 0
+    assert "clsact" not in host.tc("qdisc show")

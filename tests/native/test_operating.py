@@ -193,7 +193,8 @@ def test_init_sees_real_processes_and_writes_only_when_asked(colod, tmp_path):
         colod.spawn([server, "1000"], pass_fds=[listener.fileno()])
         port = listener.getsockname()[1]
     colod.spawn([batch, "1000"], preexec_fn=lambda: os.nice(19))
-    text = colod.ctl("init", cwd=tmp_path).stdout
+    init = ("init", "--engine", tmp_path / "none.sock")  # never one of this machine's
+    text = colod.ctl(*init, cwd=tmp_path).stdout
     assert list(tmp_path.iterdir()) == []
     assert tomllib.loads(text)["evict"] == {"observe": True}
     if not os.path.isdir("/run/systemd/system"):  # there, they count as part of the unit that runs the tests
@@ -204,9 +205,9 @@ def test_init_sees_real_processes_and_writes_only_when_asked(colod, tmp_path):
 
     target = tmp_path / "colod.toml"
     target.write_text("# mine")
-    assert "exists" in colod.ctl("init", "--output", target).stderr
+    assert "exists" in colod.ctl(*init, "--output", target).stderr
     assert target.read_text() == "# mine"
-    assert colod.ctl("init", "--output", target, "--force").returncode == 0
+    assert colod.ctl(*init, "--output", target, "--force").returncode == 0
     assert load(target).cpu.observe
     assert {path.name: path.read_text() for path in tmp_path.iterdir() if path != target} == {
         "colod.toml.~1~": "# mine"

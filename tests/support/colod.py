@@ -56,6 +56,8 @@ class Colod:
         (self.folder / "colod.d" / "99-forced.toml").write_text(forced)
         if current() is None:  # Outside a guest, a reservation may confine only the test's own cgroups.
             (self.folder / "colod.d" / "99-shared.toml").write_text("[cores]\nconfine_system = false\n")
+            # Nor may a selector lead to this machine's engines: a test names the sockets of its own.
+            (self.folder / "colod.d" / "00-shared.toml").write_text("[containers]\nsockets = []\n")
         self.config.write_text(
             f'[daemon]\nsocket = "{self.socket}"\nstate_dir = "{self.folder}/state"\nprefix = "{self.prefix}"\n{base}'
         )

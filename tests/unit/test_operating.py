@@ -155,6 +155,7 @@ def test_a_frame_fits_any_terminal_and_names_stay_text(name, width, height, coun
     status["features"] = {key: {"state": "degraded", "reason": name, **more} for key, more in figures.items()}
     sample = {"time": 0, "status": status, "capacity": {"cpu": used, "memory": used}}
     sample["usage"] = {"groups": {}, "pressure": {"cpu": None}}
+    sample["usage"]["containers"] = [{"name": name, "group": "g0", "cpu_used": None, "memory_used": 1}] * 30
     sample["events"] = [{"time": 0, "kind": "k", "message": name * 9}] * 9
     lines = [terminal.paint(line, False, width) for line in frame(sample, width, height)]
     assert len(lines) <= height

@@ -6,6 +6,7 @@ from importlib.resources import files
 
 from colod.config import Config
 from colod.ctl.doctor import extras
+from colod.ctl.doctor.engines import engines
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
 from colod.net import links, plan
@@ -19,6 +20,7 @@ _NET_MODULES = {
     "act_mirred": "NET_ACT_MIRRED",
     "ifb": "IFB",
     "sch_htb": "NET_SCH_HTB",
+    "sch_tbf": "NET_SCH_TBF",
 }
 
 
@@ -161,6 +163,7 @@ CHECKS: dict[str, Callable[[Host, Config], Iterator[Finding]]] = {
     "io": _io,
     "net": _net,
     "limits": _limits,
+    "containers": engines,
     "burst": extras.burst,
     "resctrl": extras.resctrl,
     "vendor": extras.vendor,

@@ -28,13 +28,14 @@ _PATIENCE = 10.0
 def examine(path: str, config_file: str, host: Host | None = None) -> list[Finding]:
     host = host or Host()
     config, verdict = _config(config_file)
+    found, features = [*_host(host, config), verdict, *_users(config), *scheduled(host, config)], {}
     try:
-        status, absence = call(path, "GET", "/v1/status", timeout=_PATIENCE), None
+        status = call(path, "GET", "/v1/status", timeout=_PATIENCE)
     except ColodError as error:
-        status, absence = None, error
-    found = [*_host(host, config), verdict, *_users(config), *scheduled(host, config)]
-    found += _daemon(status) if status else _no_daemon(path, config, absence)
-    features = status["features"] if status else {}
+        found += _no_daemon(path, config, error)
+    else:
+        found += _daemon(status)
+        features = status["features"]
     for name in dict.fromkeys([*CHECKS, *features]):
         if name in features:
             found.append(_feature(name, features[name]))
@@ -73,9 +74,7 @@ def _config(file: str) -> tuple[Config, Finding]:
 
 def _users(config: Config) -> Iterator[Finding]:
     for name, group in config.groups.items():
-        users = {*group.allow_users, *(rule.user for rule in (*group.match, *group.exclude) if rule.user)}
-        users |= {group.manager.user} if group.manager.user else set()
-        for user in sorted(users - resolve_users(users).keys()):
+        for user in sorted(group.users - resolve_users(group.users).keys()):
             text = f"groups.{name} names the user {user}, who does not exist"
             yield Finding("config", "user", Verdict.GAP, text, "correct the name, or add the user")
 
@@ -117,8 +116,7 @@ def _host(host: Host, config: Config) -> Iterator[Finding]:
     )
 
 
-def _no_daemon(path: str, config: Config, error: ColodError | None) -> Iterator[Finding]:
-    assert error
+def _no_daemon(path: str, config: Config, error: ColodError) -> Iterator[Finding]:
     if config.daemon.socket != path and os.path.exists(config.daemon.socket):
         remedy = f"add --socket {config.daemon.socket}, which the config names"
         yield Finding("daemon", "running", Verdict.NOTE, error.message, remedy)

@@ -5,10 +5,12 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from colod.config.net import Net
 from colod.ctl.crontabs import cron_service, jobs_by_user
+from colod.ctl.init.engines import named, usual_sockets
 from colod.ctl.init.proposal import proposal
 from colod.ctl.init.scheduled import cron_groups, timed_services
 from colod.ctl.init.sorting import sort
@@ -19,7 +21,8 @@ from colod.systemd.bus import booted
 from colod.text import printable
 
 
-def init(output: str | None, force: bool) -> None:
+def init(output: str | None, force: bool, engines: Sequence[str] | None = None) -> None:
+    """`engines` are the sockets to ask, in place of the usual ones."""
     if output is not None and (not output or os.path.isdir(output) or output.endswith("/")):
         raise UsageError(
             f"--output: {output!r} is not a file", "name one, such as /etc/colod/colod.d/host.toml"
@@ -31,13 +34,14 @@ def init(output: str | None, force: bool) -> None:
             )
         if not force:
             raise ColodError(f"{output} exists", "name another file, or add --force, which keeps a backup")
-    seen, notes = survey(booted()), []
+    seen, sockets = survey(booted()), [os.path.abspath(path) for path in engines or ()]
+    seen, notes = named(seen, sockets or usual_sockets(seen), booted())
     if os.geteuid() != 0:
         notes.append("This was not run as root, so it could not see other users' ports and programs.")
-    if any(each.container for each in seen):
-        notes.append("Containers are running. They are in no group, so they count as SYSTEM.")
+    if any(each.container and not each.holder and each.name != "conmon" for each in seen):
+        notes.append("Containers are running that no engine has named. They count as SYSTEM.")
     seen = (timed_services() if booted() else []) + seen
-    text = proposal(sort(seen), wanted_links(Net()), booted(), notes)
+    text = proposal(sort(seen), wanted_links(Net()), booted(), notes, sockets)
     taken = set(re.findall(r"\[groups\.(.*)\]", text))
     text += "".join(f"{line}\n" for line in cron_groups(jobs_by_user(), cron_service(), taken))
     if output is None:

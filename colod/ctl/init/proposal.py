@@ -4,7 +4,7 @@ import glob
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from colod.config import Config, Qos
 from colod.config.convert import declared
@@ -42,13 +42,23 @@ def features() -> list[str]:
 
 
 def proposal(
-    workloads: list[Workload], links: Mapping[str, Link | None], systemd: bool, notes: list[str]
+    workloads: list[Workload],
+    links: Mapping[str, Link | None],
+    systemd: bool,
+    notes: list[str],
+    sockets: Sequence[str] = (),
 ) -> str:
     lines = [_HEAD.rstrip(), *(line for note in notes for line in ["#", *_comment(note)])]
     for name in features():
         lines += ["", *_comment(_ABOUT.get(name, "")), f"[{name}]", "observe = true"]
         if name == "net":
             lines += _rates(links)
+    if sockets:
+        lines += [
+            "",
+            "[containers]",
+            f"sockets = [{', '.join(_quoted(printable(path)) for path in sockets)}]",
+        ]
     lines += ["", "# Filled by `colodctl run --group batch -- COMMAND`.", "[groups.batch]", 'qos = "BE"']
     taken = {"batch"}
     for workload in sorted(workloads[:_MOST_GROUPS], key=lambda w: (w.qos is None, w.qos is Qos.BE)):
@@ -88,17 +98,24 @@ def _free_name(wanted: str, taken: set[str]) -> str:
 
 def _group(workload: Workload, name: str, systemd: bool) -> Iterator[str]:
     first = workload.processes[0]
-    who = workload.unit or f"{first.name}, run by {first.user}"
+    who = first.holder.job_name if first.holder else workload.unit or f"{first.name}, run by {first.user}"
     yield from _comment(
         f"{who} ({workload.cores:.2f} cores, {size_text(workload.memory)}): {workload.evidence}."
     )
+    if first.holder and first.holder.uid and workload.qos is not Qos.BE:
+        yield "# It is rootless, so it can only be BE, and no group is proposed."
+        return
     if (selector := _selector(workload)) is None:
         yield "# No rule is proposed, because its name cannot be read or cannot be written here."
         return
     body = [f"[groups.{name}]", f'qos = "{workload.qos or Qos.LS}"', selector]
-    if workload.qos and systemd and not workload.unit:
+    in_place = workload.unit or workload.container
+    if workload.qos and systemd and not in_place:
         yield "# It is in no service, and `match` would move it out of its session even while observing."
-    sure = workload.qos and workload.evidence != BY_NAME and (workload.unit or not systemd)
+    sure = workload.qos and workload.evidence != BY_NAME and (in_place or not systemd)
+    sure = sure and not (
+        first.holder and first.holder.uid
+    )  # a user could pick a name that root's container has
     if sure and workload.qos is Qos.BE:
         yield "# Once [evict] acts, BE jobs may be ended; `evict_exempt = true` spares this group's."
     yield from body if sure else (f"# {line}" for line in body)
@@ -106,6 +123,8 @@ def _group(workload: Workload, name: str, systemd: bool) -> Iterator[str]:
 
 def _selector(workload: Workload) -> str | None:
     first = workload.processes[0]
+    if workload.container:
+        return f"containers = [{{ name = {_quoted(workload.container)} }}]"
     try:
         if workload.unit:
             return f"units = [{_quoted(UNIT.parse(workload.unit))}]"

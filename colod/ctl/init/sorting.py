@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from colod.config import Qos
 from colod.ctl.init.survey import Seen
+from colod.model.containers import Container
 
 # The host's own machinery: it stays SYSTEM, whatever it listens on and however it is started.
 _SYSTEM = re.compile(
@@ -25,13 +26,14 @@ _SERVERS = re.compile(
 _BATCH = re.compile(
     r"(.*[-_])?(backup|restic|borg|borgmatic|duplicity|rsnapshot|ffmpeg|boinc|updatedb|clamscan|batch|etl)([-@._].*)?"
 )
+_COMPOSE_SERVICE = "com.docker.compose.service"
 _BUSY_CORES = 0.05
 # Too little to act on: a service of such a name may listen where the survey does not look.
 BY_NAME = "only its name suggests batch work"
 
 
 class Workload(NamedTuple):
-    """A unit with all its instances, or else one user's processes of one program."""
+    """A unit with all its instances, a container with its replicas, or else one user's processes of one program."""
 
     name: str
     processes: tuple[Seen, ...]
@@ -40,7 +42,12 @@ class Workload(NamedTuple):
 
     @property
     def unit(self) -> str | None:
-        return _pattern(self.processes[0].unit)
+        return None if self.processes[0].holder else _pattern(self.processes[0].unit)
+
+    @property
+    def container(self) -> str | None:
+        holder = self.processes[0].holder
+        return _replicas(holder) if holder else None
 
     @property
     def cores(self) -> float:
@@ -55,26 +62,39 @@ def _pattern(unit: str | None) -> str | None:
     return f"{unit.partition('@')[0]}@*.service" if unit and "@" in unit else unit
 
 
+def _replicas(container: Container) -> str:
+    """A glob for its name. Compose numbers a service's containers."""
+    composed = _COMPOSE_SERVICE in dict(container.labels)
+    return re.sub(r"(?<=[-_])\d+$", "[0-9]*", container.name) if composed else container.name
+
+
 def sort(processes: Iterable[Seen]) -> list[Workload]:
-    """The busiest first. Containers are left out, and so is whatever is idle and outside any service."""
+    """The busiest first. Nameless containers are left out, and so is whatever is idle and outside any service."""
     together: dict[tuple[str | None, ...], list[Seen]] = {}
     for seen in processes:
-        if not seen.container:
+        if seen.holder:
+            together.setdefault((_replicas(seen.holder), str(seen.holder.uid)), []).append(seen)
+        elif not seen.container:
             key = (_pattern(seen.unit),) if seen.unit else (seen.user, seen.exe, seen.name)
             together.setdefault(key, []).append(seen)
     found = []
     for members in together.values():
-        name = re.split(r"@|\.service$", members[0].unit)[0] if members[0].unit else members[0].name
+        name = _name(members[0])
         workload = Workload(name, tuple(members), *_guess(name, members))
-        if workload.qos is not Qos.SYSTEM and (
-            workload.qos or workload.unit or workload.cores >= _BUSY_CORES
-        ):
+        noticeable = workload.qos or workload.unit or workload.container or workload.cores >= _BUSY_CORES
+        if noticeable and workload.qos is not Qos.SYSTEM:
             found.append(workload)
     return sorted(found, key=lambda workload: (-round(workload.cores, 2), -workload.memory, workload.name))
 
 
+def _name(seen: Seen) -> str:
+    if seen.holder:
+        return _replicas(seen.holder).removesuffix("[0-9]*").rstrip("-_")
+    return re.split(r"@|\.service$", seen.unit)[0] if seen.unit else seen.name
+
+
 def _guess(name: str, members: list[Seen]) -> tuple[Qos | None, str]:
-    if _SYSTEM.fullmatch(name):
+    if _SYSTEM.fullmatch(name) and not members[0].holder:
         return Qos.SYSTEM, ""
     if ports := sorted({port for seen in members for port in seen.ports}):
         return Qos.LS, f"it listens on port {', '.join(map(str, ports[:5]))}"

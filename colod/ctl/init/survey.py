@@ -13,6 +13,8 @@ import psutil
 from colod.cgroups.mounts import Cgroups
 from colod.kernel import files, memory, process
 from colod.members.rules import in_container
+from colod.model.containers import Container
+from colod.net.sockets import is_elsewhere
 
 _SAMPLE_SECONDS = 1.0
 _LISTENING = "0A"
@@ -39,10 +41,13 @@ class Seen(NamedTuple):
     ports: frozenset[int] = frozenset()
     yields: bool = False  # it has a low priority of its own
     timed: bool = False  # a timer starts its unit
+    cgroup: str = "/"
+    holder: Container | None = None  # its container, once an engine has named that
 
 
 def survey(systemd: bool) -> list[Seen]:
-    cgroups, ports = Cgroups(systemd), dict(_listeners())
+    cgroups = Cgroups(systemd)
+    listeners: dict[str, dict[str, int]] = {}  # by network namespace
     began, before = time.monotonic(), {pid: _ticks(pid) for pid in psutil.pids()}
     time.sleep(_SAMPLE_SECONDS)
     seconds, after = time.monotonic() - began, {pid: _ticks(pid) for pid in before}
@@ -56,6 +61,9 @@ def survey(systemd: bool) -> list[Seen]:
             path = cgroups.locate(pid).get(cgroups.primary.key, "/")
             services = (part.removeprefix("_") for part in path.split("/") if part.endswith(".service"))
             unit = next(services, None) if systemd else None
+            if (namespace := _namespace(pid)) not in listeners:
+                listeners[namespace] = dict(_listeners(pid if namespace else "self"))
+            ports = listeners[namespace]
             seen = Seen(
                 identity.comm,
                 _user(process.uids(pid)[0]),
@@ -67,6 +75,7 @@ def survey(systemd: bool) -> list[Seen]:
                 frozenset(ports[link] for link in _descriptors(pid) if link in ports),
                 _yields(pid),
                 unit is not None and _timed(unit),
+                path,
             )
             found.append(seen)
     return found
@@ -78,10 +87,15 @@ def _ticks(pid: int) -> int:
     return 0
 
 
-def _listeners() -> Iterator[tuple[str, int]]:
-    """Each listening TCP socket, as a descriptor's link names it, with its port."""
+def _namespace(pid: int) -> str:
+    """Empty for the host's own, and where it cannot be told."""
+    return os.readlink(f"/proc/{pid}/ns/net") if is_elsewhere(pid) else ""
+
+
+def _listeners(pid: int | str) -> Iterator[tuple[str, int]]:
+    """Each listening TCP socket in a process's namespace, as a descriptor's link names it, with its port."""
     for table in ("tcp", "tcp6"):
-        with suppress(OSError), open(f"/proc/net/{table}") as rows:
+        with suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
             for fields in map(str.split, rows):
                 if fields[3] == _LISTENING:
                     yield f"socket:[{fields[9]}]", int(fields[1].rpartition(":")[2], 16)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from colod.ctl.scheduled import summary
@@ -110,14 +111,14 @@ def _states(status: Reply, width: int) -> Iterator[Line]:
         by_state.setdefault(feature["state"], []).append(name)
     line: list[Span] = []
     for state, names in by_state.items():
-        for word in [Span(f"{state}: ", STATE_STYLES.get(state, "")), *(Span(f"{n} ") for n in names)] * bool(
-            names
-        ):
+        if not names:
+            continue
+        for word in [Span(f"{state}: ", STATE_STYLES.get(state, "")), *(Span(f"{n} ") for n in names)]:
             if line and sum(len(span.text) for span in line) + len(word.text) > width:
                 yield line
                 line = []
             line.append(word)
-        line += [Span(" ")] * bool(names)
+        line.append(Span(" "))
     yield line
 
 
@@ -137,7 +138,7 @@ def _pressure(usage: Reply, width: int) -> Line:
 
 
 def _groups(sample: Reply, width: int, room: int | None) -> list[Line]:
-    """By class. If they do not all fit, the busiest stay."""
+    """By class, each with its containers. If they do not all fit, the busiest stay, and groups come first."""
     groups = [
         group
         | sample["usage"]["groups"].get(group["name"], {})
@@ -147,18 +148,32 @@ def _groups(sample: Reply, width: int, room: int | None) -> list[Line]:
     shown = groups
     if room is not None and len(groups) > room:
         shown = sorted(groups, key=lambda g: (-(g["cpu_used"] or 0), -g["job_count"]))[: room - 1]
+    containers = sorted(
+        sample["usage"].get("containers", ()), key=lambda c: (-(c["cpu_used"] or 0), c["name"])
+    )
+    containers = containers[: None if room is None else max(0, room - len(groups))]
     columns = list(_COLUMNS)
     while columns and (spare := width - sum(column.width + 1 for column in columns)) < _SHORTEST_NAME:
         columns.pop()
-    names = min(spare, max([16, *(len(group["name"]) for group in shown)]))
+    names = min(spare, max([16, *(len(g["name"]) for g in shown)]))
     heads = "".join(f" {column.head:>{column.width}}" for column in columns)
     lines = [_heading("GROUP".ljust(names) + heads, width)]
     for group in sorted(shown, key=lambda g: (_CLASSES.index(g["qos"]), g["name"])):
         name = Span(clipped(group["name"], names).ljust(names), "" if group["job_count"] else DIM)
         lines.append([name, *(_cell(column, group) for column in columns)])
+        own = sorted((each for each in containers if each["group"] == group["name"]), key=lambda c: c["name"])
+        lines += (_container(each, names, columns) for each in own)
     if hidden := len(groups) - len(shown):
         lines.append([Span(f"and {hidden} quieter groups; `colodctl top -n 1` prints all", DIM)])
     return lines if groups else [*lines, [Span("The config has no groups; `colodctl init` proposes some.")]]
+
+
+def _container(container: Reply, names: int, columns: list[_Column]) -> Line:
+    """Its name also takes the columns that come before its first figure."""
+    figures = [column for column in columns if column.key in container]
+    names += sum(column.width + 1 for column in takewhile(lambda column: column not in figures, columns))
+    name = Span(clipped(f" {container['name']}", names).ljust(names), DIM)
+    return [name, *(_cell(column, container) for column in figures)]
 
 
 def _cell(column: _Column, group: Reply) -> Span:

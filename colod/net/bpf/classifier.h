@@ -18,12 +18,15 @@ enum { TCP = 6, UDP = 17 };
 #define IPV4 __builtin_bswap16(0x0800)
 #define IPV6 __builtin_bswap16(0x86dd)
 #define LANE_CLASS 0x10010
+#define ETHERNET_HEADER 14
 /* Ethernet, IP and TCP headers, which a GSO packet holds once for all its segments. */
 #define SEGMENT_HEADERS 66
 /* Preamble, checksum and gap. */
 #define FRAMING 24
 /* Each acknowledgement renews a flow. Forgetting soon keeps a port's next owner out of BE's queue. */
 #define FLOW_NS 2000000000ull
+/* In tc_index, which outlasts forwarding: this bit, a digest of the far end of the packet's flow, and its kind. */
+#define TAGGED 0x8000
 
 /* The fields in use of the kernel's stable __sk_buff and bpf_sock, at their offsets. */
 struct socket {
@@ -115,14 +118,36 @@ INLINE int read_flow(struct packet *skb, u32 at, int way, struct flow *flow)
 	return 1;
 }
 
+/* The host rewrites only the near end of a forwarded flow. */
+INLINE u32 tag_of(struct flow *flow, u32 kind)
+{
+	u32 far = flow->remote[0] ^ flow->remote[3] ^ flow->remote_port;
+
+	return TAGGED | ((far * 0x9e3779b1) >> 20) * KINDS | kind;
+}
+
+/* At the host's end of a job's veth, where the packet has its socket for the last time. */
+INLINE void tag(struct packet *skb)
+{
+	struct flow flow = {};
+	u32 kind = kind_of(skb) % KINDS;
+
+	if (kind)
+		read_flow(skb, ETHERNET_HEADER, EGRESS, &flow);
+	if (kind || skb->tc_index & TAGGED)
+		skb->tc_index = tag_of(&flow, kind);
+}
+
 INLINE void learn(struct packet *skb, u32 at, u32 kind, u64 now)
 {
 	struct socket *sk = skb->sk;
 	struct flow flow = {};
 	struct sighting seen = { now, kind }, *known;
 
-	/* A tunnel's packet keeps the inner socket, but its flow carries everybody's replies. */
-	if (!sk || !read_flow(skb, at, EGRESS, &flow) || sk->port != __builtin_bswap16(flow.local_port))
+	if (!read_flow(skb, at, EGRESS, &flow))
+		return;
+	/* A tunnel's packet keeps the inner socket or tag, but its flow carries everybody's replies. */
+	if (sk ? sk->port != __builtin_bswap16(flow.local_port) : skb->tc_index != tag_of(&flow, kind))
 		return;
 	if ((known = bpf_map_lookup_elem(&flows, &flow)))
 		*known = seen;
@@ -156,7 +181,7 @@ SEC("tc") int egress(struct packet *skb)
 		count(skb, EGRESS, 1);
 		return MATCH;
 	}
-	kind = kind_of(skb) % KINDS;
+	kind = (kind_of(skb) ?: skb->tc_index & TAGGED ? skb->tc_index : 0) % KINDS;
 	if (kind && (now = bpf_ktime_get_ns()) < link->lease) {
 		if (link->marks[kind] != NO_MARK)
 			mark(skb, link->header, link->marks[kind]);
@@ -171,7 +196,9 @@ SEC("tc") int egress(struct packet *skb)
 	return PASS;
 }
 
-/* An arriving packet has no socket yet, so it is known by the flow that it answers. */
+/* On a managed link, an arriving packet has no socket yet, so it is known by the flow that it answers.
+ * Any other link that has this filter is a job's veth.
+ */
 SEC("tc") int ingress(struct packet *skb)
 {
 	u32 index = skb->ifindex;
@@ -180,8 +207,10 @@ SEC("tc") int ingress(struct packet *skb)
 	struct flow flow = {};
 	u64 now;
 
-	if (!link)
+	if (!link) {
+		tag(skb);
 		return PASS;
+	}
 	if (read_flow(skb, link->header, INGRESS, &flow))
 		seen = bpf_map_lookup_elem(&flows, &flow);
 	if (!seen || (now = bpf_ktime_get_ns()) > seen->time + FLOW_NS) {
