@@ -75,7 +75,7 @@ class Exchange:
     def _next_event(self) -> object:
         try:
             return self._http.next_event()
-        except (h11.RemoteProtocolError, ValueError):  # the latter for a length of thousands of digits
+        except h11.RemoteProtocolError:
             raise RefusedError(400, "the request is not valid HTTP/1.1") from None
 
     async def _read(self, size: int, seconds: float) -> bytes:

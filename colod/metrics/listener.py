@@ -90,7 +90,7 @@ class Listener:
 
     async def _receive(self, http: h11.Connection, connection: socket.socket) -> h11.Request | None:
         """None if it is not HTTP, or too long."""
-        with suppress(h11.RemoteProtocolError, ValueError):  # the latter for a length of thousands of digits
+        with suppress(h11.RemoteProtocolError):
             while True:
                 http.receive_data(await self._loop.sock_recv(connection, MOST_REQUEST_BYTES))
                 if isinstance(event := http.next_event(), h11.Request):

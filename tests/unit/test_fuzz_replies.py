@@ -1,8 +1,9 @@
 """Whatever other programs write or answer gives a value, or an error of colod's that names them."""
 
+import re
 import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from unittest.mock import patch
 from xml.sax.saxutils import escape
 
@@ -10,6 +11,10 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from colod.config.groups import ContainerRule
+from colod.containers.engine import Engine
+from colod.containers.selection import matches
+from colod.containers.wire import EngineError
 from colod.ctl.client import call
 from colod.errors import ColodError, ConfigError
 from colod.probes import loaders
@@ -40,13 +45,20 @@ VIEW = (
     b'{"cgroup":"/a","manager":{"user":"y","unit":null,"kill_starved":false},"on_starvation":"wait",'
     b'"jobs":[{"job":"j","name":null,"last":false}],"notice":null}'
 )
+ID = "ab" * 32
+ENGINE = (
+    b'[{"Id":"%s","Command":"hunter2"}]' % ID.encode(),
+    b'{"Name":"/web","State":{"Pid":7},"HostConfig":{"CpuShares":2},'
+    b'"Config":{"Image":"host:5/a/b:1@sha256:0","Labels":{"tier":"batch"},"Env":["KEY=hunter2"]}}',
+    b'{"Type":"container","Action":"start","Actor":{"ID":"%s"}}\n' % ID.encode(),
+)
 HEADS = (
     b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n",
     b"HTTP/1.1 307 Moved\r\nLocation: http://127.0.0.1:10/ws\r\nContent-Length: 0\r\n\r\n",
     b'HTTP/1.1 409 No\r\nContent-Length: 39\r\n\r\n{"error":"e","hint":"h","message":"m"}\n',
 )
 LENGTHS = [HEADS[0].replace(b"\n2\r", b"\n%s\r" % size) for size in (b"-5", b"f" * 15, b"f" * 20)]
-LENGTHS += [HEADS[2].replace(b"39", b"9" * digits) for digits in (18, 20)]
+LENGTHS += [HEADS[2].replace(b"39", b"9" * digits) for digits in (18, 20, 5000)]
 
 
 def responses(*bodies):
@@ -135,6 +147,37 @@ def test_any_reply_on_colods_socket_is_a_value_or_an_error_in_words(data):
                 ask()
             except ColodError as error:
                 assert isinstance(error.message, str) and isinstance(error.hint, str)
+
+
+@pytest.fixture(scope="module")
+def engine_socket(tmp_path_factory):
+    path = str(tmp_path_factory.mktemp("engine") / "socket")
+    with socket.create_server(path, family=socket.AF_UNIX):
+        yield path
+
+
+@given(responses(*ENGINE))
+@example(LENGTHS[-1])
+def test_any_reply_of_an_engine_is_usable_or_an_error_that_names_it_and_keeps_secrets(engine_socket, data):
+    engine = Engine(engine_socket, 60)
+
+    def inspected():
+        if found := engine.inspect(ID):
+            container, pid = found
+            assert pid > 0 and re.fullmatch(r"[\w.-]+", container.name, re.ASCII)
+            assert matches(ContainerRule(name="*", image="*"), container)
+        return []
+
+    def changed():
+        with closing(engine.events()) as feed:
+            return feed.changed(60)
+
+    for ask in (engine.running, inspected, changed):
+        with answering(data):
+            try:
+                assert all(re.fullmatch("[0-9a-f]{64}", id) for id in ask())
+            except EngineError as error:
+                assert engine_socket in error.message and "hunter2" not in str(error)
 
 
 @given(st.binary(max_size=20) | damaged(b"warning: a\nbcc is not installed\n"), st.integers(-9, 2))
