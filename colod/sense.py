@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import psutil
 
-from colod.cgroups.mounts import Cgroups
+from colod.cgroups.mounts import Cgroups, cpu_seconds_in
 from colod.config import Config
 from colod.config.cpu import Policy
 from colod.kernel import cpus, memory
+from colod.kernel.held import Held
 from colod.model.layout import Cgroup, Host, Layout, World
 from colod.model.settings import SETTINGS
 from colod.model.snapshot import Snapshot
@@ -46,6 +47,7 @@ class Sensor:
 
     def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups
+        self._held = Held()
         self._layout: Layout | None = None
         self._idle: tuple[float, float, dict[int, float]] | None = None
         self._readings: dict[str, _Reading] = {}
@@ -79,16 +81,19 @@ class Sensor:
     def _follow(self, layout: Layout) -> None:
         self._layout, self._be = layout, layout.be_tops()
         occupied = {c.path: c for group in layout.groups.values() if group.jobs for c in group.cgroups}
-        self._others = [cgroup for cgroup in occupied.values() if cgroup not in self._be]
-        paths = occupied.keys() | {cgroup.path for cgroup in self._be}
+        tops = {cgroup.path: cgroup for cgroup in self._be}
+        self._others = [cgroup for path, cgroup in occupied.items() if path not in tops]
+        paths = occupied | tops
+        self._held.keep_only(map(self._cgroups.cpu_file, paths))
         self._readings = {path: reading for path, reading in self._readings.items() if path in paths}
         self._used = {path: used for path, used in self._used.items() if path in paths}
         self._used |= {
             g.own.path: 0.0 for g in layout.groups.values() if g.own and g.own.inode and not g.jobs
         }
-        for turns in self._turns:
-            turns.clear()
-        self._turns[1].extend(cgroup for cgroup in self._others if cgroup.path not in self._readings)
+        # Those that wait keep their place. Else, with jobs coming and going, the last would never be read.
+        self._turns = tuple(deque(paths[c.path] for c in turns if c.path in paths) for turns in self._turns)
+        known = self._readings.keys() | {cgroup.path for cgroup in self._turns[1]}
+        self._turns[1].extendleft(cgroup for cgroup in self._others if cgroup.path not in known)
 
     def _due(self) -> list[Cgroup]:
         be, active, resting = self._turns
@@ -107,7 +112,7 @@ class Sensor:
         last = self._readings.get(cgroup.path)
         if last and last.time == now:
             return
-        seconds = self._cgroups.cpu_seconds(cgroup.path)
+        seconds = cpu_seconds_in(self._held.read(self._cgroups.cpu_file(cgroup.path)))
         if seconds is None:
             self._readings.pop(cgroup.path, None)
             self._used.pop(cgroup.path, None)

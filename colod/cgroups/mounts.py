@@ -33,17 +33,28 @@ def parse_mounts(mountinfo: str, membership: str) -> list[Tree]:
     return list(trees.values())
 
 
+def cpu_seconds_in(content: str | bytes | None) -> float | None:
+    """From a `cpu_file`: v2's begins with `usage_usec N`, and v1's is nanoseconds alone."""
+    if not content:
+        return None
+    words = content.split(maxsplit=2)
+    return int(words[1]) / 1e6 if len(words) > 1 else int(words[0]) / 1e9
+
+
 class Cgroups:
     """The host's hierarchies. Safe to read from any thread."""
 
     def __init__(self, systemd: bool) -> None:
         self._systemd = systemd
         self.trees: list[Tree] = []
+        self._mounted: tuple[str, list[Tree]] = "", []  # with the mountinfo that they came from
         self.refresh()
 
     def refresh(self) -> None:
         """Looks again, since a controller can be mounted or freed at any time."""
-        trees = parse_mounts(files.read("/proc/self/mountinfo"), files.read("/proc/self/cgroup"))
+        if (mountinfo := files.read("/proc/self/mountinfo")) != self._mounted[0]:
+            self._mounted = mountinfo, parse_mounts(mountinfo, files.read("/proc/self/cgroup"))
+        trees = list(self._mounted[1])
         for index, tree in enumerate(trees):
             if not tree.v1:
                 names = frozenset(tree.read("/", "cgroup.controllers").split())
@@ -72,19 +83,24 @@ class Cgroups:
         found = {}
         for line in files.read(f"/proc/{pid}/cgroup").split("\n")[:-1]:
             _, key, path = line.split(":", 2)
-            if key in roots and is_within(path, roots[key]):
+            if roots.get(key) == "/":
+                found[key] = path
+            elif key in roots and is_within(path, roots[key]):
                 found[key] = "/" + path.removeprefix(roots[key]).lstrip("/")
         return found
 
     def cpu_seconds(self, path: str) -> float | None:
         """CPU time used by a cgroup, if it has an account of its own."""
         try:
-            if self.unified:
-                return int(self.unified.read(path, "cpu.stat").split(maxsplit=2)[1]) / 1e6
-            tree = self.tree("cpuacct")
-            return int(tree.read(path, "cpuacct.usage")) / 1e9 if tree else None
+            return cpu_seconds_in(files.read(self.cpu_file(path)))
         except OSError:
             return None
+
+    def cpu_file(self, path: str) -> str:
+        """Where the kernel counts a cgroup's CPU time; empty if it does nowhere."""
+        if self.unified:
+            return f"{self.unified.directory(path)}/cpu.stat"
+        return f"{tree.directory(path)}/cpuacct.usage" if (tree := self.tree("cpuacct")) else ""
 
     def working_set(self, path: str) -> int | None:
         """A cgroup's memory less its inactive file cache, if it has an account of its own."""

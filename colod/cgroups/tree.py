@@ -33,8 +33,7 @@ class Tree:
         return self.mount + path.rstrip("/")
 
     def read(self, path: str, name: str) -> str:
-        if self.v1:
-            return str(self._v1(path).get_property(name.encode()))
+        # Not through cgroupspy, which builds two objects and a text stream for each of a tick's reads.
         return files.read(f"{self.directory(path)}/{name}").strip()
 
     def write(self, path: str, name: str, text: str) -> None:
@@ -63,6 +62,8 @@ class Tree:
     def children(self, path: str) -> dict[str, int]:
         """The inode of each cgroup directly below, by name."""
         try:
+            if os.stat(self.directory(path)).st_nlink == 2:  # each child would add one
+                return {}
             with os.scandir(self.directory(path)) as entries:
                 return {entry.name: entry.inode() for entry in entries if entry.is_dir()}
         except OSError:

@@ -1,5 +1,6 @@
 """Assembles the daemon, runs it until it is told to stop, and reloads its config."""
 
+import gc
 import resource
 import signal
 import socket
@@ -31,7 +32,7 @@ from colod.errors import ColodError, ConfigError
 from colod.events import Events
 from colod.explain.routes import Explainer
 from colod.feature import Context
-from colod.kernel import cpus, memory
+from colod.kernel import cpus, memory, timeslice
 from colod.members.jobs import Jobs
 from colod.metrics.feature import MetricsFeature
 from colod.sense import Sensor
@@ -46,6 +47,8 @@ _STOP_SECONDS = 10.0
 _DESCRIPTORS = 65536
 # How long another thread may keep the interpreter while the loop waits for it.
 _SWITCH_SECONDS = 0.001
+# Longer than the kernel's default of at most 3 ms, so that a waking service need not wait for a tick to end.
+_SLICE_SECONDS = 0.01
 
 log = structlog.get_logger()
 
@@ -94,6 +97,8 @@ class App:
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
+        timeslice.ask_for(_SLICE_SECONDS)
+        gc.freeze()  # A full collection holds up every thread. Now it skips all that was imported.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
         signal.set_wakeup_fd(self._loop.wakeup.write_fd)

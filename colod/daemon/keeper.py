@@ -36,6 +36,8 @@ _REST_FACTOR = 10
 _RESCAN_WITHOUT_EVENTS = 2.0
 _RESCAN_AFTER_LOSS = 1.0
 _ALLOWANCE_WAIT = 0.05
+# Process events wake this thread at once, so many times in a row. Beyond that they are taken in batches.
+_PROMPT_WAKES, _BATCH_SECONDS = 50, 0.02
 
 log = structlog.get_logger()
 
@@ -56,7 +58,7 @@ class Keeper:
         self._feed: ProcessEvents | None = None
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._wakeup = Wakeup()
-        self._pass_due = self._rested_at = self._rescan_due = 0.0
+        self._pass_due = self._rested_at = self._rescan_due = self._feed_due = 0.0
         self._asked = self._stopping = False
         self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
 
@@ -195,6 +197,9 @@ class Keeper:
             self._pass()
         if self._feed:
             pids, lost = self._feed.drain()
+            if pids:
+                earned = max(self._feed_due, now - _PROMPT_WAKES * _BATCH_SECONDS)
+                self._feed_due = min(earned, now) + _BATCH_SECONDS
             if not self.matcher.notice(pids) or lost:
                 self._rescan_due = min(self._rescan_due, now + _RESCAN_AFTER_LOSS)
         may_go_on = self.matcher.work()
@@ -203,7 +208,9 @@ class Keeper:
         timeout = (0.0 if may_go_on else _ALLOWANCE_WAIT) if self.matcher.waiting else due - time.monotonic()
         poll = select.poll()
         poll.register(self._wakeup, select.POLLIN)
-        if self._feed and not self.matcher.waiting:
+        if (batching := self._feed_due - time.monotonic()) > 0:
+            timeout = min(timeout, batching)
+        elif self._feed and not self.matcher.waiting:
             poll.register(self._feed, select.POLLIN)
         poll.poll(max(0.0, timeout) * 1000 if self._calls.empty() else 0)
         self._wakeup.clear()

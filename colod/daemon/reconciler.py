@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from colod.cgroups.listings import Listings
 from colod.config import Config
 from colod.cores.reserver import Reserver
 from colod.drivers.base import Driver
@@ -27,14 +28,14 @@ class Reconciler:
         self.controllers = Controllers()
         self.problems: list[str] = []
         self.timers = Timers(context.systemd)
-        self.ceiling_lifted = (
-            False  # the loop's word that BE has no CPU ceiling, though its threshold is fixed
-        )
+        # The loop's word that BE has no CPU ceiling, though its threshold is fixed.
+        self.ceiling_lifted = False
         self._context = context
         self._features = features
         self._jobs = jobs
         self._builder = Builder(driver, context.journal, jobs)
-        self._surveyor = Surveyor(driver, self.timers)
+        self._listings = Listings(context.cgroups)
+        self._surveyor = Surveyor(driver, self.timers, self._listings)
         self._reserver = Reserver(config, context, driver)
         self._standing = Standing()
         self._misplaced: list[str] = []
@@ -51,20 +52,25 @@ class Reconciler:
         )
         thorough |= config is not before.config or trees != cgroups.trees or controllers != self.controllers
         self.controllers, problems = controllers, []
+        if thorough:
+            self._listings.forget()
         if acting:
             problems = self._builder.build(config, controllers, thorough or bool(self.problems))
             self._jobs.announce()
-            self._jobs.reap()
+            self._listings.catch_up()
+            self._jobs.reap(self._listings)
         layout = self._surveyor.survey(config)
         for feature in enabled:
             layout = feature.amend(config, layout)
-        for _ in range(
-            2
-        ):  # On v2, what the kernel lacks shows only once the first round has enabled a controller.
+        self._listings.prune()
+        # On v2, what the kernel lacks shows only once the first round has enabled a controller.
+        for _ in range(2):
             host, seating = describe_host(config, cgroups, layout), self._reserver.survey(config, layout)
             world = World(config, layout, host, seating)
-            if world != self.world or thorough:
-                self.world = world
+            changed = world != self.world
+            if changed or config is not self.world.config:
+                self.world = world  # Each feature works through a new world, on the loop.
+            if changed or thorough:
                 self._decide(world, enabled)
             if acting:
                 self._reserver.apply(world)

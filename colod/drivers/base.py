@@ -3,9 +3,11 @@
 import errno
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 
 from colod.actuator.journal import Journal, TopRecord
 from colod.actuator.pins import pins_carried
+from colod.cgroups.listings import Listings
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree, is_gone
 from colod.errors import ColodError
@@ -45,7 +47,7 @@ class Driver(ABC):
         """What a directory under a group holds."""
 
     @abstractmethod
-    def units(self) -> dict[str, Cgroup]:
+    def units(self, listings: Listings | None = None) -> dict[str, Cgroup]:
         """The running units, by name."""
 
     def alias_of(self, name: str) -> str:
@@ -139,6 +141,7 @@ class Driver(ABC):
         wanted, primary, problems = self._own_trees(controllers), self.cgroups.primary, []
         # An engine puts its containers in every hierarchy, and relies on finding them there.
         jobs = {path: origin for path, origin in jobs.items() if not engine_made(path)}
+        listed = cache(primary.pids)  # only to pass over jobs that are in order; a move needs a fresh list
         for tree in self._possible_trees():
             if tree == primary or not (tree in wanted or tree.has(top.path)):
                 continue
@@ -150,6 +153,8 @@ class Driver(ABC):
                 levels = _levels(tree, path, top.be)
                 if by_group:
                     inside = homes[levels[-1]] = homes.get(levels[-1]) or set(tree.pids(levels[-1]))
+                if tree in wanted and inside.issuperset(listed(path)):
+                    continue
                 for pid in primary.pids(path):
                     if tree not in wanted:
                         if pid in inside:

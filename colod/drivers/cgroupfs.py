@@ -8,6 +8,7 @@ import psutil
 
 from colod.actuator import cpusets
 from colod.actuator.journal import ControllerRecord, JournalError, TopRecord
+from colod.cgroups.listings import Listings
 from colod.cgroups.tree import Tree, is_gone
 from colod.drivers.base import Driver
 from colod.kernel import process
@@ -40,7 +41,7 @@ class CgroupfsDriver(Driver):
     def job_kind(self, name: str) -> JobKind:
         return JobKind.MATCH if name.startswith(f"{JobKind.MATCH}-") else JobKind.RUN
 
-    def units(self) -> dict[str, Cgroup]:
+    def units(self, listings: Listings | None = None) -> dict[str, Cgroup]:
         return {}
 
     def _own_trees(self, controllers: frozenset[str]) -> list[Tree]:

@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from colod.actuator.journal import Journal
+from colod.cgroups.listings import Listings
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree
 from colod.drivers.base import Driver
@@ -54,11 +55,11 @@ class SystemdDriver(Driver):
         ours = (kind for kind in (JobKind.RUN, JobKind.MATCH) if name.startswith(f"{self.prefix}-{kind}-"))
         return next(ours, JobKind.UNIT) if name.endswith(".scope") else JobKind.UNIT
 
-    def units(self) -> dict[str, Cgroup]:
+    def units(self, listings: Listings | None = None) -> dict[str, Cgroup]:
         found, slices = {}, [""]
         while slices:
             parent = slices.pop()
-            for name, inode in self.cgroups.primary.children(parent or "/").items():
+            for name, inode in (listings or self.cgroups.primary).children(parent or "/").items():
                 if name.endswith((".service", ".scope", ".slice")):
                     found[_unit_name(name)] = Cgroup(f"{parent}/{name}", _unit_name(name), inode=inode)
                 if name.endswith(".slice"):

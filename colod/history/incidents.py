@@ -13,7 +13,7 @@ from colod.history.marks import Crossing
 from colod.history.suspects import SYSTEM, Member
 from colod.io.model import DiskSample, total
 from colod.kernel import memory
-from colod.model.layout import World, is_within
+from colod.model.layout import GroupLayout, World, is_within
 from colod.model.snapshot import Snapshot
 from colod.probes.readings import Reading
 
@@ -97,7 +97,8 @@ class Incidents:
             return -BEFORE_SECONDS <= time - then <= AFTER_SECONDS
 
         ticks = [tick for tick in self._ticks if near(tick.snapshot.time)]
-        uses = [(t.snapshot.time, t.snapshot.interval, _cores(world, t.snapshot)) for t in ticks]
+        group_of = {c.path: g for g in world.layout.groups.values() if g.jobs for c in g.cgroups}
+        uses = [(t.snapshot.time, t.snapshot.interval, _cores(group_of, t.snapshot)) for t in ticks]
         moments = []
         for (snapshot, ceiling, available), (_, _, cores) in zip(ticks, uses, strict=True):
             own = cores.get(service, 0.0)
@@ -141,10 +142,14 @@ class Incidents:
         return suspects.rank(world, crossing.service, during or {}, before, members, blame)
 
 
-def _cores(world: World, snapshot: Snapshot) -> dict[str, float]:
-    groups = [group for group in world.layout.groups.values() if group.jobs]
-    cores = {g.name: sum(snapshot.used.get(cgroup.path, 0.0) for cgroup in g.cgroups) for g in groups}
-    claimed = sum(cores[group.name] for group in groups if group.qos is not Qos.BE)
+def _cores(group_of: dict[str, GroupLayout], snapshot: Snapshot) -> dict[str, float]:
+    """Of the groups that ran."""
+    cores: dict[str, float] = {}
+    claimed = 0.0
+    for path, used in snapshot.used.items():
+        if used and (group := group_of.get(path)):
+            cores[group.name] = cores.get(group.name, 0.0) + used
+            claimed += 0.0 if group.qos is Qos.BE else used
     return cores | {SYSTEM: max(0.0, snapshot.others_used - claimed)}
 
 

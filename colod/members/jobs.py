@@ -8,6 +8,7 @@ import msgspec
 
 from colod.actuator.actuator import Actuator
 from colod.actuator.journal import JobRecord, Journal
+from colod.cgroups.listings import Listings
 from colod.drivers.base import Driver
 from colod.errors import ColodError
 from colod.kernel.process import Process, identify
@@ -162,9 +163,11 @@ class Jobs:
             if job.cgroup.owned:
                 self.dissolve(job.cgroup)
 
-    def reap(self) -> None:
+    def reap(self, listings: Listings | None = None) -> None:
         """Removes the jobs that have ended."""
         for record in self._journal.all(JobRecord):
+            if listings and listings.populated(record.cgroup.path):
+                continue
             with suppress(ColodError):  # systemd is away; the next pass tries again
                 if not record.unannounced and self._driver.remove(record.cgroup):
                     self._journal.drop(record)

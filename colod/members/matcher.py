@@ -68,9 +68,15 @@ class Matcher:
     def rescan(self) -> None:
         self.problems = {}
         self._reported = {seen for seen in self._reported if psutil.pid_exists(seen[0])}
-        alive = OrderedDict.fromkeys(psutil.pids() if self._rules else ())
+        alive = OrderedDict.fromkeys(sorted(set(psutil.pids()) - self._placed()) if self._rules else ())
         # Those that were waiting keep their place, so that a flood of new processes starves nobody.
         self._pending = OrderedDict.fromkeys(pid for pid in self._pending if pid in alive) | alive
+
+    def _placed(self) -> set[int]:
+        """The processes of jobs that no rule made. One list for each job is cheaper than a look at each process."""
+        jobs = (job for group in self._world.layout.groups.values() for job in group.jobs)
+        ours = (job for job in jobs if job.kind is not JobKind.MATCH and self._group_of(job.cgroup.path))
+        return {pid for job in ours for pid in self._jobs.pids(job)}
 
     def review(self) -> None:
         """Dissolves each matched job that the config no longer claims."""

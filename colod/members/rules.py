@@ -9,9 +9,11 @@ from typing import Protocol
 import msgspec
 
 from colod.config import Config, Group, Qos, Rule
+from colod.members.units import is_glob
 from colod.model.containers import engine_made
 
 _REGEX_SECONDS = 0.05
+_MOST_PROGRAMS = 1024
 _CONTAINER = re.compile(
     r"/(docker|libpod|libpod_parent|crio|cri-containerd|nerdctl|lxc|kubepods|machine|systemd-nspawn)([-./@]|$)"
 )
@@ -64,13 +66,15 @@ class Rules:
         self._groups = [(name, group) for name, group in config.ranked_groups() if group.match]
         self._uids = uids
         self._real_paths = real_paths
+        self._names_programs = any(rule.exe for _, group in self._groups for rule in group.match)
+        self._by_program: dict[tuple[str, str | None], list[tuple[str, Group]]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._groups)
 
     def owner(self, facts: Facts, inherited: str | None, allowed: Callable[[Group], bool]) -> str | None:
         """The most protected group that claims the process, by a rule or as the `inherited` one."""
-        for name, group in self._groups:
+        for name, group in self._candidates(facts, inherited):
             claims = name == inherited or self.any_matches(group.match, facts)
             if not claims or self.any_matches(group.exclude, facts):
                 continue
@@ -80,6 +84,29 @@ class Rules:
                 return None  # it may not be moved, but no lesser group gets it
         return None
 
+    def _candidates(self, facts: Facts, inherited: str | None) -> list[tuple[str, Group]]:
+        """Leaves out the groups whose rules all name other programs. Many processes share one answer."""
+        if not self._names_programs:
+            return self._groups
+        try:
+            exe = facts.exe
+        except OSError:
+            return self._groups
+        if (found := self._by_program.get((exe, inherited))) is None:
+            found = [
+                (name, group)
+                for name, group in self._groups
+                if name == inherited
+                or any(r.exe is None or self._is_program(r.exe, exe) for r in group.match)
+            ]
+            if len(self._by_program) < _MOST_PROGRAMS:
+                self._by_program[exe, inherited] = found
+        return found
+
+    def _is_program(self, pattern: str, exe: str) -> bool:
+        paths = {pattern, self._real_paths[pattern]}
+        return exe in paths or any(is_glob(path) and fnmatchcase(exe, path) for path in paths)
+
     def any_matches(self, rules: tuple[Rule, ...], facts: Facts) -> bool:
         return any(self._matches(rule, facts) for rule in rules)
 
@@ -87,10 +114,7 @@ class Rules:
         """The cheapest facts are asked for first."""
         if rule.user is not None and self._uids.get(rule.user) != facts.uid:
             return False
-        if rule.exe is not None and not any(
-            facts.exe == path or fnmatchcase(facts.exe, path)
-            for path in (rule.exe, self._real_paths[rule.exe])
-        ):
+        if rule.exe is not None and not self._is_program(rule.exe, facts.exe):
             return False
         if rule.name is not None and facts.name != rule.name and not fnmatchcase(facts.name, rule.name):
             return False

@@ -2,10 +2,12 @@
 
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 
 import msgspec
 
+from colod.cgroups.listings import Listings
 from colod.config import Config, Group, Qos
 from colod.drivers.base import Driver
 from colod.members.occupancy import Occupancy
@@ -19,23 +21,31 @@ _ALIAS_SECONDS = 10.0
 
 def planned(config: Config, driver: Driver) -> dict[str, Cgroup]:
     """The cgroup that each group should have."""
+    tops = {be: driver.top(be) for be in (True, False)}
     return {
-        name: driver.group(driver.top(group.qos is Qos.BE), name)
+        name: driver.group(tops[group.qos is Qos.BE], name)
         for name, group in config.groups.items()
         if group.qos is not Qos.SYSTEM
     }
 
 
 def jobs_under(driver: Driver, group: str, own: Cgroup) -> list[Job]:
+    return _jobs(driver, group, own, driver.cgroups.primary.children(own.path))
+
+
+def _jobs(driver: Driver, group: str, own: Cgroup, children: Mapping[str, int]) -> list[Job]:
     return [
         Job(name, group, driver.job_kind(name), driver.child(own, name, inode))
-        for name, inode in sorted(driver.cgroups.primary.children(own.path).items())
+        for name, inode in sorted(children.items())
     ]
 
 
 class Surveyor:
-    def __init__(self, driver: Driver, timers: Timers | None = None) -> None:
+    def __init__(
+        self, driver: Driver, timers: Timers | None = None, listings: Listings | None = None
+    ) -> None:
         self._driver = driver
+        self._listings = listings or Listings(driver.cgroups)
         self._timers = timers if driver.name == "systemd" else None
         self._occupancy = Occupancy()
         self._aliases: dict[str, str] = {}
@@ -43,9 +53,12 @@ class Surveyor:
 
     def survey(self, config: Config) -> Layout:
         driver = self._driver
+        self._listings.catch_up()
         homes = planned(config, driver)
         running = (
-            driver.units() if any(group.units or group.take_from for group in config.groups.values()) else {}
+            driver.units(self._listings)
+            if any(group.units or group.take_from for group in config.groups.values())
+            else {}
         )
         vacant = self._occupancy.vacant(running.values(), driver.cgroups.primary)
         running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
@@ -58,9 +71,8 @@ class Surveyor:
         for name, group in config.groups.items():
             own = self._seen(homes[name]) if name in homes else None
             units = claims.in_place[name]
-            jobs = (
-                [job for job in jobs_under(driver, name, own) if job.cgroup.path not in vacant] if own else []
-            )
+            inside = _jobs(driver, name, own, self._listings.children(own.path)) if own else []
+            jobs = [job for job in inside if job.cgroup.path not in vacant]
             jobs += [Job(os.path.basename(unit.path), name, JobKind.UNIT, unit) for unit in units]
             notes = (
                 claims.notes[name] + schedule_notes(group, own, timed, name, running)
@@ -84,7 +96,7 @@ class Surveyor:
         return Layout(be, ls, groups)
 
     def _seen(self, cgroup: Cgroup) -> Cgroup:
-        return msgspec.structs.replace(cgroup, inode=self._driver.cgroups.primary.inode(cgroup.path))
+        return msgspec.structs.replace(cgroup, inode=self._listings.inode(cgroup.path))
 
     def _vital(self) -> list[str]:
         cgroups, paths = self._driver.cgroups, []

@@ -103,4 +103,4 @@ def _matching(pattern: str, names: Collection[str]) -> list[str]:
 
 
 def is_glob(pattern: str) -> bool:
-    return any(char in pattern for char in "*?[")
+    return "*" in pattern or "?" in pattern or "[" in pattern

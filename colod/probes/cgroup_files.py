@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 
+from colod.kernel.held import Held
 from colod.probes.readings import Pressure, Watch
 
 
@@ -54,10 +55,11 @@ class CgroupFiles:
     def __init__(self, watch: Watch) -> None:
         self._watch = watch
         self._growth = Growth()
+        self._held = Held()
 
     def pressure(self, seconds: float) -> Pressure:
         def stalled(file: str) -> float | None:
-            grown_us = self._growth.of(file, _field(read(file), b"total="))
+            grown_us = self._growth.of(file, _field(self._held.read(file), b"total="))
             return None if grown_us is None else grown_us / 1e6 / seconds
 
         return Pressure(
@@ -69,7 +71,7 @@ class CgroupFiles:
 
     def throttled(self) -> float | None:
         def part(file: str) -> float | None:
-            text = read(file)
+            text = self._held.read(file)
             periods = self._growth.of(file, _field(text, b"nr_periods "))
             short = self._growth.of(f"{file} short", _field(text, b"nr_throttled "))
             return None if periods is None or short is None else short / max(periods, 1)

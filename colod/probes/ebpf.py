@@ -10,6 +10,8 @@ from colod.probes.backend import Sample, Watched
 from colod.probes.maps import Map, Ring, possible_cpus
 from colod.probes.readings import Alarm, Watch
 
+_NO_WAITS, _NO_STALLS = layout.decode(0)
+
 
 @dataclass(frozen=True)
 class Loaded:
@@ -103,6 +105,8 @@ class EbpfBackend:
         except FileNotFoundError:
             self._start_counting(state.number)
             return Sample()
+        if counted == state.counted:  # it slept, as most groups do
+            return Sample(_NO_WAITS, None, _NO_STALLS if self._sees_stalls else None)
         waits, stalls = layout.decode(counted - state.counted)
         state.counted = counted
         parts = waits.by_batch, waits.by_itself, waits.by_other

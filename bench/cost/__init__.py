@@ -1,0 +1,1 @@
+"""What colod itself costs, and whether that levels off."""

@@ -1,0 +1,40 @@
+"""scripts/bench cost: the daemon's own CPU and memory, and whether they level off under churn."""
+
+import argparse
+import os
+import signal
+import sys
+
+from bench.cost import native
+from bench.cost.scene import Scene
+from tests.lab.command import run
+
+SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}
+PARTS = (*SCENES, "soak", "loops", "bcc")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/bench cost", description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument(
+        "--seconds", type=int, default=60, help="of each measurement; a rescan comes every 30"
+    )
+    parser.add_argument("--soak-seconds", type=int, default=1200)
+    options = parser.parse_args()
+    if min(options.seconds, options.soak_seconds) < 1:
+        parser.error("a number of seconds must be above 0")
+    if os.geteuid() != 0:
+        sys.exit("The benchmark makes cgroups, so it needs root.")
+    for sign in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(sign, lambda *_: sys.exit("interrupted"))
+    for part in options.parts:
+        if part in SCENES:
+            native.steady(SCENES[part], options.seconds)
+        elif part == "soak":
+            native.churn(options.soak_seconds)
+        elif status := run("v2", ["python", "-m", "bench.cost.guest", part, str(options.seconds)]):
+            sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

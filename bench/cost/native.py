@@ -1,0 +1,88 @@
+"""The parts that run on this machine, where colod may manage only CPU."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from bench.cost import meter
+from bench.cost.scene import Scene
+from tests.support import soak
+from tests.support.colod import CPU_ONLY, SLEEP, Colod
+from tests.support.feedback_cases import following_probes
+
+SETTLE_SECONDS = 5
+STORM_RATE = 1000
+SOAK_ROWS = 8
+ROUND_SECONDS = 0.5
+
+
+def _took(work: Callable[[], object]) -> float:
+    began = time.monotonic()
+    work()
+    return time.monotonic() - began
+
+
+def _require_libbpf(colod: Colod) -> None:
+    following_probes(colod)
+    if (probes := colod.feature("probes"))["backend"] != "libbpf":
+        raise SystemExit(f"the libbpf probes did not load: {probes['reason']}")
+
+
+def steady(scene: Scene, seconds: int) -> None:
+    with closing(Colod(forced=CPU_ONLY)) as colod:
+        start = _took(lambda: colod.start(scene.config(colod)))
+        pid = colod.process.pid
+        scene.fill(colod)
+        _require_libbpf(colod)
+        time.sleep(SETTLE_SECONDS)
+        before = colod.feature("cpu")["alarm_cuts"]
+        used = meter.percent(pid, seconds)
+        resident, peak = meter.megabytes(pid), meter.megabytes(pid, "VmHWM")
+        cuts = colod.feature("cpu")["alarm_cuts"] - before
+        print(
+            f"{scene.groups} groups, {scene.processes} processes: {used:.2f}% of a core, with {cuts} cuts; "
+            f"{resident:.1f} MB resident, {peak:.1f} at most; {meter.map_megabytes(pid):.1f} MB of kernel maps"
+        )
+        runs = [_took(lambda: colod.ctl("run", "--group", "g0", "--", "true", check=True)) for _ in range(5)]
+        print(f"  first start {start:.2f} s; colodctl run {statistics.median(runs) * 1e3:.0f} ms", flush=True)
+
+
+def _bytes(folder: Path) -> int:
+    return sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+
+
+def churn(seconds: int) -> None:
+    """First the storm alone, for its cost. Then the storm and the churn together, with a row now and then."""
+    with closing(Colod(forced=CPU_ONLY)) as colod:
+        work = soak.Churn(colod)
+        pid = colod.start(work.lasting).process.pid
+        colod.run("web", SLEEP)
+        _require_libbpf(colod)
+        each = seconds / SOAK_ROWS
+        storm = work.storm(each, STORM_RATE, subprocess.DEVNULL)
+        began, used = time.monotonic(), meter.percent(pid, each)
+        storm.wait()
+        rate = each * STORM_RATE / (time.monotonic() - began)
+        print(f"{rate:.0f} short processes a second, half of them claimed by a rule: {used:.1f}% of a core\n")
+
+        work.storm(seconds + each, STORM_RATE, subprocess.DEVNULL)
+        began = time.monotonic()
+        for row in range(1, SOAK_ROWS + 1):
+            while time.monotonic() < began + row * each:
+                time.sleep(max(0.0, ROUND_SECONDS - _took(work.turn)))
+            colod.get("history")
+            state = colod.folder / "state"
+            history = _bytes(state / "history")
+            figures = {
+                "seconds": round(time.monotonic() - began),
+                "reloads": work.rounds,
+                "MB": round(meter.megabytes(pid), 1),
+                **soak.held(colod),
+                "events, kB": (_bytes(state) - history) // 1000,
+                "history, kB": history // 1000,
+            }
+            for cells in [figures, ["---"] * len(figures)] * (row == 1) + [figures.values()]:
+                print("|", " | ".join(map(str, cells)), "|", flush=True)
