@@ -71,14 +71,6 @@ def children(pid: int) -> list[int]:
         return []
 
 
-def session(pid: int) -> int | None:
-    """None if it has ended."""
-    try:
-        return os.getsid(pid)
-    except OSError:
-        return None
-
-
 def in_our_pid_namespace(pid: int) -> bool:
     return os.readlink(f"/proc/{pid}/ns/pid") == os.readlink("/proc/self/ns/pid")
 

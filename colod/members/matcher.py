@@ -16,6 +16,7 @@ from colod.members import cron
 from colod.members.facts import LiveFacts
 from colod.members.jobs import Jobs
 from colod.members.rules import Rules, digest, may_take, services
+from colod.members.units import selected
 from colod.model.layout import JobKind, World, lineage
 from colod.model.standing import Controllers
 
@@ -43,7 +44,14 @@ class Matcher:
         self._world, self._rules, self._controllers = world, rules, controllers
         groups = world.layout.groups.values()
         self._homes = {group.own.path: group.name for group in groups if group.own}
-        self._claimed = {unit.path for group in groups for unit in group.in_place}
+        self._claimed = {unit.path for group in groups for unit in (*group.in_place, *group.dormant)}
+
+    def _is_claimed(self, path: str) -> bool:
+        """A service that has only just started is not in the layout yet, so its name counts too."""
+        patterns = (pattern for group in self._world.config.groups.values() for pattern in group.units)
+        service = services(path)[:1]
+        named = bool(service) and any(selected(pattern, service, ()) for pattern in patterns)
+        return named or not self._claimed.isdisjoint(lineage(path))
 
     @property
     def waiting(self) -> bool:
@@ -88,7 +96,7 @@ class Matcher:
                     continue
                 source, unit = self._jobs.source(job.cgroup.path), record.origin.get(self._jobs.unit_key, "/")
                 allowed = may_take(config, source) and may_take(config, unit)
-                allowed &= self._claimed.isdisjoint(lineage(source))
+                allowed = allowed and not self._is_claimed(source)
                 if allowed and record.rules == digest(config):
                     continue
                 if allowed and any(self._matches(config, pid) for pid in self._jobs.pids(job)):
@@ -131,7 +139,7 @@ class Matcher:
         current = self._group_of(place)
 
         def movable() -> bool:
-            unclaimed = self._claimed.isdisjoint(lineage(source))
+            unclaimed = not self._is_claimed(source)
             return unclaimed and process.in_our_pid_namespace(found.pid) and not _descends_from_us(found)
 
         def allowed(group: Group) -> bool:
@@ -180,10 +188,7 @@ class Matcher:
         self._moved = True
         self._gather(process.children(found.pid), path)
         if leader == found.pid:
-            # Those whose parent has already ended are nobody's children, but are still in the job's session.
-            self._gather(
-                [pid for pid in self._jobs.pids_at(place) if process.session(pid) == found.pid], path
-            )
+            self._gather(_orphans(self._jobs.pids_at(place), leader), path)
 
     def _job_to_join(self, name: str, family: str | None, relatives: list[int]) -> str | None:
         """The first job that is a matched one of that group: `family`, or a relative's."""
@@ -210,6 +215,16 @@ class Matcher:
         if seen not in self._reported and (self._dry_run or len(self._reported) < _MAX_REPORTS):
             self._reported.add(seen)
             self._events.record("match", message, level=level, pid=found.pid, name=found.comm)
+
+
+def _orphans(pids: list[int], session: int) -> list[int]:
+    """Those of a session whose parent has ended, so that no walk through children finds them."""
+    found = []
+    for pid in pids:
+        with suppress(OSError):
+            if os.getsid(pid) == session != os.getsid(process.identify(pid).ppid):
+                found.append(pid)
+    return found
 
 
 def _descends_from_us(found: process.Process) -> bool:

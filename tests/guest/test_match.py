@@ -121,6 +121,19 @@ def test_an_exclusion_wins_at_start_on_exec_and_after_reload(colod, start, progr
     until(lambda: kernel.cgroup_of(plain.pid) == home)
 
 
+@pytest.mark.guests(full=["v2"])
+def test_a_unit_that_a_group_names_is_not_taken_from_as_it_starts(colod, start, program, units):
+    command = " ".join(program("worker"))
+    start(
+        '[groups.web]\nqos = "LS"\nunits = ["shop*"]\n'
+        '[groups.etl]\nqos = "BE"\nmatch = [{ name = "worker" }]\ntake_from = ["*"]\n'
+    )
+    named, other = units.start("shop.service", command), units.start("other.service", command)
+    until(lambda: group_of(colod, other) == "etl")
+    assert kernel.cgroup_of(named) == "/system.slice/shop.service"
+    until(lambda: colod.group("web")["job_count"] == 1)
+
+
 @pytest.mark.guests(full=["v2", "v2-6.12"])
 def test_a_rescan_finds_the_survivors_when_the_feed_overflows(colod, start, program):
     start('[groups.etl]\nqos = "BE"\nmatch = [{ name = "survivor" }]\nOURS\n', 'rescan = "1h"')
