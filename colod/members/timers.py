@@ -59,6 +59,8 @@ class Timers:
                 self._forgotten, self._known = False, {}
             try:
                 self._found, self.problem = self._list() if patterns else (), None
+                if self._moving:
+                    self._due = min(self._due, time.monotonic() + _RETRY_SECONDS)
             except BusError as error:
                 self._due, self.problem = time.monotonic() + _RETRY_SECONDS, f"cannot list timers: {error}"
         return self._found

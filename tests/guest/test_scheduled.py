@@ -262,7 +262,10 @@ def test_a_timers_unit_is_limited_from_its_first_instruction_on_every_run(colod,
 def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice(colod, units, cron):
     runs = define_backup(colod, units)
     define_report(units)
-    systemctl("start", "report@db.timer")
+    for name in ("backup.timer", "report@web.timer"):
+        units.install(name, "[Timer]\nOnActiveSec=1h\n")
+    systemctl("daemon-reload")
+    systemctl("start", "backup.timer", "report@db.timer")
     cron.start(("ours", "@reboot", "etl", "sleep 1000 # hunter2"))
     proposal = colod.ctl("init").stdout
     assert '\nqos = "BE"\nunits = ["report@*.service"]' in proposal and "hunter2" not in proposal
@@ -274,9 +277,10 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
     until(lambda: colod.group("nightly")["job_count"])
     assert "no timer that starts a service matches absent.timer" in colod.group("wrong")["notes"]
     top = colod.ctl("top", "-n", "1").stdout
-    assert "nightly: jobs from cron.service: 1" in top and "backup: timers waiting: report@db.timer" in top, (
-        top
-    )
+    assert (
+        "nightly: jobs from cron.service: 1" in top
+        and "backup: timers waiting: backup.timer, report@db.timer" in top
+    ), top
     explained = " ".join(colod.ctl("explain", "backup.timer").stdout.split())
     assert "backup.service is in group backup" in explained and "CPUWeight=idle" in explained
     doctor = json.dumps(json.loads(colod.ctl("doctor", "--json", "--config", str(colod.config)).stdout))
@@ -284,7 +288,7 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
         "group nightly takes its matching jobs from cron.service",
         "that user's cron jobs stay in cron.service",
         "report@db.timer runs report@db.service in group backup",
-        "systemctl enable --now backup.timer",
+        "systemctl enable --now report@web.timer",
         "no such timer starts a service",
     ):
         assert words in doctor
@@ -293,25 +297,18 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
         assert colod.ctl("drop-ins", "--install").returncode == 0
         systemctl("daemon-reload")
         own = colod.group("backup")["cgroup"]
-        systemctl("start", "backup.timer")
-        until(lambda: len(runs.read_text().splitlines()) > 1 and not list(CONTROL.glob("backup*")))
-        assert runs.read_text().split()[:4] == [
-            "1",
-            "max",
-            str(256 * MIB),
-            "20",
-        ]  # that run was still in place
+        systemctl("start", "backup.service")  # still in place, in the cgroup that its properties gave it
+        assert runs.read_text().split() == ["1", "max", str(256 * MIB), "20"]
+        until(lambda: not list(CONTROL.glob("backup*")))
         Path(f"{runs}.stay").touch()
+        systemctl("start", "--no-block", "backup.service")
         until(lambda: kernel.cgroup_of(show("backup.service", "MainPID")) == f"{own}/backup.service")
         until(lambda: colod.group("backup")["timers"][0]["running"])
         assert not any("backup.service" in note for note in colod.group("backup")["notes"])
 
         # A property gives the waiting service a cgroup in the slice, which is no job and has to outlast colod.
         Path(f"{runs}.stay").unlink()
-        systemctl("stop", "backup.timer", "backup.service")
-        units.install("backup.timer", "[Timer]\nOnActiveSec=1h\n")
-        systemctl("daemon-reload")
-        systemctl("start", "backup.timer")
+        systemctl("stop", "backup.service")
         systemctl("set-property", "--runtime", "backup.service", "TasksMax=21")
         assert kernel.directory("", f"{own}/backup.service").exists()
         colod.post("reload")
@@ -320,4 +317,5 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
         systemctl("start", "backup.service")
         assert runs.read_text().split()[-1] == "21"
     finally:
-        shutil.rmtree(UNIT_DIR / "report@db.service.d", ignore_errors=True)
+        for folder in UNIT_DIR.glob("report@*.service.d"):
+            shutil.rmtree(folder)
