@@ -382,6 +382,7 @@ paths:
                         group: { type: string }
                         slice: { type: string }
                         running: { type: boolean }
+                        timers: { type: array, items: { type: string }, description: The started timers that run it. }
         default: { $ref: "#/components/responses/Error" }
   /v1/history:
     get:

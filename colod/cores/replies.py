@@ -91,4 +91,7 @@ def drop_ins(world: World) -> list[dict[str, Any]]:
                 if unit.endswith(".service")
             ]
         earlier += config.units
+    timers = [timer for group in world.layout.groups.values() for timer in group.timers if timer.started]
+    for entry in found:
+        entry["timers"] = [timer.name for timer in timers if timer.unit == entry["unit"]]
     return sorted(found, key=lambda entry: entry["unit"])

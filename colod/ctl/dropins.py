@@ -85,6 +85,20 @@ def view(reply: Reply) -> list[str]:
     lines = [*table(("UNIT", "GROUP", "SLICE", "DROP-IN"), rows), ""]
     if not all(entry["installed"] for entry in units):
         return [*lines, "`colodctl drop-ins --install` writes them, and restarts nothing."]
-    waiting = shlex.join(entry["unit"] for entry in units if entry["running"])
-    command = "systemctl daemon-reload" + (f" && systemctl restart {waiting}" if waiting else "")
-    return [*lines, f"To apply them, run: {command}"]
+    return [*lines, f"To apply them, run: {_command(units)}"]
+
+
+def _command(units: list[Reply]) -> str:
+    """A waiting service keeps its old cgroup until systemd unloads it, which a started timer prevents.
+
+    One that a timer has started is not restarted, since that would do its work twice.
+    """
+    timers = shlex.join(timer for entry in units for timer in entry.get("timers", ()))
+    running = shlex.join(entry["unit"] for entry in units if entry["running"] and not entry.get("timers"))
+    steps = (
+        timers and f"stop {timers}",
+        "daemon-reload",
+        timers and f"start {timers}",
+        running and f"restart {running}",
+    )
+    return " && ".join(f"systemctl {step}" for step in steps if step)

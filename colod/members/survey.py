@@ -60,12 +60,14 @@ class Surveyor:
             if any(group.units or group.take_from for group in config.groups.values())
             else {}
         )
-        vacant = self._occupancy.vacant(running.values(), driver.cgroups.primary)
-        running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
         paths = {name: home.path for name, home in homes.items()}
         aliases = self._resolve(config, running)
         patterns = {aliases.get(unit, unit) for group in config.groups.values() for unit in group.units}
         timers = self._timers.matching(patterns) if self._timers else ()
+        # After a change of slice, a timer's service can have two cgroups, of which `running` shows one.
+        timed_cgroups = (self._seen(Cgroup(timer.path)) for timer in timers)
+        vacant = self._occupancy.vacant([*running.values(), *timed_cgroups], driver.cgroups.primary)
+        running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
         claims, timed = claim_with_timers(config, running, aliases, paths, self._vital(), timers)
         groups = {}
         for name, group in config.groups.items():

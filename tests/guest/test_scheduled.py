@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -14,7 +15,7 @@ import pytest
 from tests.support import kernel, memory
 from tests.support.cron import UNIT, Cron
 from tests.support.memory import HOG, MIB
-from tests.support.units import UNIT_DIR, show, systemctl
+from tests.support.units import show, systemctl
 from tests.support.waiting import until
 
 MANUAL = Path(__file__).parents[2] / "docs" / "scheduled.md"
@@ -293,29 +294,26 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
     ):
         assert words in doctor
 
-    try:
-        assert colod.ctl("drop-ins", "--install").returncode == 0
-        systemctl("daemon-reload")
-        own = colod.group("backup")["cgroup"]
-        systemctl("start", "backup.service")  # still in place, in the cgroup that its properties gave it
-        assert runs.read_text().split() == ["1", "max", str(256 * MIB), "20"]
-        until(lambda: not list(CONTROL.glob("backup*")))
-        Path(f"{runs}.stay").touch()
-        systemctl("start", "--no-block", "backup.service")
-        until(lambda: kernel.cgroup_of(show("backup.service", "MainPID")) == f"{own}/backup.service")
-        until(lambda: colod.group("backup")["timers"][0]["running"])
-        assert not any("backup.service" in note for note in colod.group("backup")["notes"])
+    advice = colod.ctl("drop-ins", "--install", "backup").stdout.rpartition("run: ")[2]
+    assert f"\n{advice}" in MANUAL.read_text()
+    subprocess.run(["sh", "-c", advice], check=True)
+    own = colod.group("backup")["cgroup"]
+    until(lambda: not list(CONTROL.glob("backup*")))
+    colod.post("reload")
+    assert colod.group("backup")["job_count"] == 0
+    Path(f"{runs}.stay").touch()
+    systemctl("start", "--no-block", "backup.service")
+    until(lambda: kernel.cgroup_of(show("backup.service", "MainPID")) == f"{own}/backup.service")
+    until(lambda: colod.group("backup")["timers"][0]["running"])
+    assert not any("backup.service" in note for note in colod.group("backup")["notes"])
 
-        # A property gives the waiting service a cgroup in the slice, which is no job and has to outlast colod.
-        Path(f"{runs}.stay").unlink()
-        systemctl("stop", "backup.service")
-        systemctl("set-property", "--runtime", "backup.service", "TasksMax=21")
-        assert kernel.directory("", f"{own}/backup.service").exists()
-        colod.post("reload")
-        assert colod.group("backup")["job_count"] == 0
-        assert colod.stop() == 0
-        systemctl("start", "backup.service")
-        assert runs.read_text().split()[-1] == "21"
-    finally:
-        for folder in UNIT_DIR.glob("report@*.service.d"):
-            shutil.rmtree(folder)
+    # A property gives the waiting service a cgroup in the slice, which is no job and has to outlast colod.
+    Path(f"{runs}.stay").unlink()
+    systemctl("stop", "backup.service")
+    systemctl("set-property", "--runtime", "backup.service", "TasksMax=21")
+    assert kernel.directory("", f"{own}/backup.service").exists()
+    colod.post("reload")
+    assert colod.group("backup")["job_count"] == 0
+    assert colod.stop() == 0
+    systemctl("start", "backup.service")
+    assert runs.read_text().split()[-1] == "21"
