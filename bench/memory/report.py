@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean, median
 from typing import Any
+
+from bench.tables import markdown
 
 Results = dict[str, list[dict[str, Any]]]
 
@@ -78,13 +80,8 @@ def _reach(results: Results) -> Iterator[list[object]]:
         ]
 
 
-def _table(rows: Iterable[list[object]]) -> str:
-    head, *body = ["| " + " | ".join(map(str, row)) + " |" for row in rows]
-    return "\n".join([head, "|---" * (head.count("|") - 1) + "|", *body]) if body else ""
-
-
 def tables(results: Results) -> str:
-    return "\n\n".join(filter(None, (_table(part(results)) for part in (_survive, _throughput, _reach))))
+    return "\n\n".join(filter(None, (markdown(part(results)) for part in (_survive, _throughput, _reach))))
 
 
 def plots(results: Results, folder: Path) -> Iterator[Path]:

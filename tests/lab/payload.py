@@ -72,11 +72,12 @@ def write_checkout_drive(image: str, job: str) -> None:
 
 
 def _working_files(scratch: Path) -> list[str]:
-    """What git does not ignore, and the BPF objects. An empty repository lists them even in an export."""
+    """What git does not ignore, and what is compiled. An empty repository lists them even in an export."""
     call("git", "init", "--bare", scratch)
     git = ("git", "-C", CHECKOUT, "--git-dir", scratch, "--work-tree", CHECKOUT)
     listed = call(*git, "ls-files", "-z", "--others", "--exclude-standard").split("\0")
-    objects = [str(path.relative_to(CHECKOUT)) for path in CHECKOUT.glob("colod/**/*.o")]
+    compiled = (*CHECKOUT.glob("colod/**/*.o"), *CHECKOUT.glob("build/lab/*"))
+    objects = [str(path.relative_to(CHECKOUT)) for path in compiled]
     return [file for file in listed + objects if (CHECKOUT / file).is_file()]
 
 

@@ -1,0 +1,1 @@
+"""A whole day in minutes: a service and four kinds of batch work, under each way of sharing the host."""

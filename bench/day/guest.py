@@ -1,0 +1,129 @@
+"""A day inside a fresh guest: all four resources, with the service and each slot as systemd units."""
+
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from bench.day import day, native, static
+from bench.day.shape import HOSTS
+from bench.day.static import Static
+from colod.ctl.client import call
+from colod.paths import DEFAULT_SOCKET
+from tests.lab.drive import spare_drive_held
+from tests.lab.guests import current
+from tests.support import kernel
+from tests.support.disk import sh
+from tests.support.network import Network
+from tests.support.units import systemctl
+from tests.support.waiting import until
+
+HOST = HOSTS["guest"]
+OUTPUT = Path("/run/day/out")
+_UNITS = Path("/run/systemd/system")
+_ELSEWHERE = kernel.ROOT / "elsewhere.slice/elsewhere.service"
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+
+
+def _cpu_seconds(cgroup: str) -> float:
+    return int(kernel.read(cgroup, "cpu.stat").split()[1]) / 1e6
+
+
+class GuestStage:
+    """The guest is thrown away afterwards, so nothing is undone."""
+
+    folder = OUTPUT.parent
+
+    def __init__(self, network: Network, drive: str, arm: str, fixed: Static | None) -> None:
+        self.drive, self.slots = drive, {} if arm == "alone" else HOST.slots
+        self._arm = arm
+        self._head = f"[Service]\nNetworkNamespacePath=/proc/{network.host.pid}/ns/net\n"
+        self._service = self._job = ""
+        self._slice = "/system.slice"
+        _write(_UNITS / "elsewhere.slice", "[Slice]\nCPUWeight=10000\n")
+        _write(_UNITS / "elsewhere.service", "[Service]\nSlice=elsewhere.slice\nExecStart=sleep infinity\n")
+        if fixed:
+            self._set_static(fixed)
+            network.host.tc(*static.tc_commands(fixed, HOST.link))
+        elif arm == "colod":
+            self._start_colod()
+
+    def _set_static(self, fixed: Static) -> None:
+        self.slots = self.slots | {"memory": fixed.memory_slots}
+        self._service, self._job = static.service_settings(HOST.sessions_mib), static.JOB_SETTINGS
+        self._slice = "/batch.slice"
+        for name, text in static.slices(fixed, self.drive, HOST.sessions_mib).items():
+            _write(_UNITS / f"{name}.d/static.conf", text)
+        _write(Path("/etc/systemd/oomd.conf.d/static.conf"), static.OOMD_SETTINGS)
+        systemctl("daemon-reload")
+        systemctl("start", "systemd-oomd")
+
+    def _start_colod(self) -> None:
+        _write(_UNITS / "colod.service", f"{sh('colodctl example unit')}\n{self._head}")
+        _write(Path("/etc/colod/colod.toml"), native.config(HOST.link, 'units = ["shop"]', 'units = ["job_*"]'))
+        systemctl("start", "colod")
+
+        def is_ready() -> bool:
+            features = call(DEFAULT_SOCKET, "GET", "/v1/status")["features"]
+            return features["net"]["links"] and not features["probes"]["loading"]
+
+        until(is_ready)
+        groups = call(DEFAULT_SOCKET, "GET", "/v1/groups")["groups"]
+        self._slice = next(group["cgroup"] for group in groups if group["name"] == "batch")
+        self._job = f"Slice={Path(self._slice).name}\n"
+
+    def start_service(self, command: list[str]) -> None:
+        # The allocator keeps freed memory for 10 s, which here would be hours.
+        own = "Restart=always\nEnvironment=MALLOC_CONF=dirty_decay_ms:1000\n"
+        _write(_UNITS / "shop.service", f"{self._head}ExecStart={' '.join(command)}\n{own}{self._service}")
+        systemctl("start", "shop", "elsewhere")
+
+    def add_slots(self, commands: dict[str, list[str]]) -> None:
+        for name, command in commands.items():
+            _write(_UNITS / f"job_{name}.service", f"{self._head}ExecStart={' '.join(command)}\n{self._job}")
+
+    def start_slots(self, names: list[str]) -> None:
+        if names:
+            subprocess.Popen(["systemctl", "start", "--no-block", *(f"job_{name}" for name in names)])
+
+    def is_busy(self, name: str) -> bool:
+        return kernel.directory("", f"{self._slice}/job_{name}.service").exists()
+
+    def elsewhere(self, command: list[str]) -> list[str]:
+        return ["sh", "-c", f'echo $$ >{_ELSEWHERE}/cgroup.procs && exec "$@"', "sh", *command]
+
+    def notes(self) -> dict[str, Any]:
+        notes: dict[str, Any] = {"service_restarts": int(systemctl("show", "--value", "-pNRestarts", "shop"))}
+        notes["cpu_seconds"] = {
+            path: _cpu_seconds(path)
+            for path in ("/init.scope", "/elsewhere.slice", "/system.slice/shop.service", "/system.slice/lab.service")
+        }
+        if self._arm == "colod":
+            notes["daemon_seconds"] = _cpu_seconds("/system.slice/colod.service")
+            notes["events"] = call(DEFAULT_SOCKET, "GET", "/v1/events?limit=1000")["events"]
+        return notes
+
+
+def main(arm: str, settings: str, seconds: str, seed: str) -> None:
+    if (guest := current()) is None:
+        sys.exit("this fills all memory, so it runs only in a guest; use scripts/bench day")
+    Path("/proc/self/oom_score_adj").write_text("-1000")
+    OUTPUT.mkdir(parents=True)
+    drive = str(guest.spare_drive)
+    sh(f"mkfs.ext4 -qF -E nodiscard,assume_storage_prezeroed=1 {drive}; mount --mkdir {drive} {OUTPUT.parent}/data")
+    network = day.connect(ExitStack(), HOST)
+    stage = GuestStage(network, drive, arm, Static(**json.loads(settings)) if settings != "null" else None)
+    with spare_drive_held(iops=HOST.drive_iops):
+        result = day.run(stage, network, HOST, int(seconds), int(seed))
+        sh("systemctl kill --signal KILL 'job_*' || true")
+    (OUTPUT / "day.json").write_text(json.dumps(result))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

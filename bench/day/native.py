@@ -1,0 +1,83 @@
+"""A day on this machine: CPU and network only, in cgroups and network namespaces of its own."""
+
+import io
+import os
+import signal
+import subprocess
+from contextlib import ExitStack, redirect_stdout
+from typing import Any
+
+from bench.cpu.static import cgroup
+from bench.day import day
+from bench.day.shape import HOSTS
+from bench.day.static import Static, tc_commands
+from tests.support import kernel
+from tests.support.colod import CPU_ONLY
+from tests.support.network import NetColod, Network
+from tests.support.waiting import until
+
+HOST = HOSTS["native"]
+_CPU_AND_NET = CPU_ONLY.replace("[net]\nenabled = false\n", "")
+
+
+def config(link: int, service: str = "", batch: str = "") -> str:
+    """All that colod is told. A veth link does not report the bottleneck behind it."""
+    return (
+        f'[net]\ninterfaces = [{{ name = "eth0", egress = {link}, ingress = {link} }}]\n'
+        f'[groups.shop]\nqos = "LS"\n{service}\n[groups.batch]\nqos = "BE"\n{batch}\n'
+    )
+
+
+class NativeStage:
+    drive = ""
+
+    def __init__(self, stack: ExitStack, network: Network, arm: str, static: Static | None) -> None:
+        self.slots = {} if arm == "alone" else HOST.slots
+        self._managed = arm == "colod"
+        self._cgroups = {role: stack.enter_context(cgroup(role)) for role in ("shop", "batch", "elsewhere")}
+        self._cgroups["elsewhere"].highest_weight()
+        self._colod = NetColod(network.host, 'driver = "cgroupfs"\n', _CPU_AND_NET)
+        self.folder = self._colod.folder
+        stack.enter_context(redirect_stdout(io.StringIO()))  # the daemon's log
+        stack.callback(self._colod.close)
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        if static:
+            self._cgroups["batch"].idle()
+            self._cgroups["shop"].highest_weight()
+            network.host.tc(*tc_commands(static, HOST.link))
+        if self._managed:
+            self._colod.start(config(HOST.link))
+            until(lambda: self._colod.side() and not self._colod.feature("probes")["loading"])
+
+    def _start(self, group: str, command: list[str]) -> subprocess.Popen[bytes]:
+        if self._managed:
+            return self._colod.run(group, command, stderr=subprocess.DEVNULL)
+        return self._colod.spawn(self._cgroups[group].command(command), stderr=subprocess.DEVNULL)
+
+    def start_service(self, command: list[str]) -> None:
+        self._start("shop", command)
+
+    def add_slots(self, commands: dict[str, list[str]]) -> None:
+        self._commands = commands
+
+    def start_slots(self, names: list[str]) -> None:
+        self._running |= {name: self._start("batch", self._commands[name]) for name in names}
+
+    def is_busy(self, name: str) -> bool:
+        return self._running[name].poll() is None
+
+    def elsewhere(self, command: list[str]) -> list[str]:
+        return self._cgroups["elsewhere"].command(command)
+
+    def notes(self) -> dict[str, Any]:
+        if not self._managed:
+            return {}
+        threads = os.listdir(f"/proc/{self._colod.process.pid}/task")
+        return {"daemon_seconds": kernel.cpu_seconds(threads), "events": self._colod.events()}
+
+
+def run(arm: str, static: Static | None, seconds: int, seed: int) -> dict[str, Any]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the day cleans up
+    with ExitStack() as stack:
+        network = day.connect(stack, HOST)
+        return day.run(NativeStage(stack, network, arm, static), network, HOST, seconds, seed)
