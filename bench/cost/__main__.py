@@ -5,12 +5,12 @@ import os
 import signal
 import sys
 
-from bench.cost import native
+from bench.cost import native, ticks
 from bench.cost.scene import Scene
 from tests.lab.command import run
 
 SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}
-PARTS = (*SCENES, "soak", "loops", "bcc")
+PARTS = (*SCENES, "ticks", "soak", "guest")
 
 
 def main() -> None:
@@ -30,9 +30,11 @@ def main() -> None:
     for part in options.parts:
         if part in SCENES:
             native.steady(SCENES[part], options.seconds)
+        elif part == "ticks":
+            ticks.measure(options.seconds)
         elif part == "soak":
             native.churn(options.soak_seconds)
-        elif status := run("v2", ["python", "-m", "bench.cost.guest", part, str(options.seconds)]):
+        elif status := run("v2", ["python", "-m", "bench.cost.guest", str(options.seconds)]):
             sys.exit(status)
 
 

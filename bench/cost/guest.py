@@ -5,6 +5,8 @@ import sys
 import time
 from contextlib import closing
 
+import psutil
+
 from bench.cost import meter
 from bench.cost.scene import Scene
 from tests.lab.guests import current
@@ -38,14 +40,14 @@ def _fill(colod: Colod) -> None:
     following_probes(colod)
 
 
-def _measure(name: str, colod: Colod, seconds: float, base: float | None) -> float:
+def _measure(colod: Colod, reference: Colod, seconds: float) -> tuple[float, float]:
+    """colod's CPU time and PID 1's, as multiples of the reference's. Emulation runs at no steady speed."""
     time.sleep(SETTLE_SECONDS)
-    pid, init = colod.process.pid, meter.own_seconds(1)
-    used = meter.percent(pid, seconds)
-    init = 100 * (meter.own_seconds(1) - init) / seconds
-    base = base or used
-    print(f"| {name} | {used / base:.2f} | {init / base:.3f} | {meter.megabytes(pid):.1f} |", flush=True)
-    return used
+    pids = colod.process.pid, 1, reference.process.pid
+    before = list(map(meter.own_seconds, pids))
+    time.sleep(seconds)
+    used, init, base = (meter.own_seconds(pid) - then for pid, then in zip(pids, before, strict=True))
+    return used / base, init / base
 
 
 def _await_loop(colod: Colod, name: str) -> None:
@@ -57,40 +59,46 @@ def _await_loop(colod: Colod, name: str) -> None:
     until(works, timeout=60, every=1)
 
 
-def loops(seconds: float) -> None:
-    subprocess.run(f"ip link add {LINK} up type veth && ip link set veth0 up", shell=True, check=True)
-    base = None
-    with closing(Colod('driver = "systemd"\n')) as colod:
-        _fill(colod)
-        for name, some in ARMS.items():
-            colod.reload(_config(colod, some))
-            for loop in some:
-                _await_loop(colod, loop)
-            used = _measure(name, colod, seconds, base)
-            base = base or used
-    with closing(Colod('driver = "cgroupfs"\n')) as colod:
-        _fill(colod)
-        _measure("CPU loop and probes, cgroupfs driver", colod, seconds, base)
-
-
-def bcc(seconds: float) -> None:
-    with closing(Colod('driver = "cgroupfs"\n')) as colod:
-        _fill(colod)
-        base, pid = _measure("libbpf", colod, seconds, None), colod.process.pid
-        helpers, peak = meter.cpu_seconds(pid) - meter.own_seconds(pid), 0.0
-        colod.reload(_config(colod, backend="bcc"))
-        while (probes := colod.feature("probes"))["loading"] or probes["backend"] == "libbpf":
-            peak = max(peak, meter.megabytes(pid))
+def _load_bcc(colod: Colod) -> str:
+    pid, peak = colod.process.pid, 0.0
+    colod.reload(_config(colod, backend="bcc"))
+    while (probes := colod.feature("probes"))["loading"] or probes["backend"] == "libbpf":
+        for _ in range(4):
+            peak = max(peak, meter.megabytes(pid) - psutil.Process(pid).memory_info().rss / 1e6)
             time.sleep(1)
-        if probes["backend"] != "bcc":
-            raise SystemExit(f"bcc did not load: {probes['reason']}")
-        helpers = meter.cpu_seconds(pid) - meter.own_seconds(pid) - helpers
-        _measure("bcc", colod, seconds, base)
-        print(f"Compiling took {helpers:.0f} s of emulated CPU, and {peak:.0f} MB with the daemon.")
+    if probes["backend"] != "bcc":
+        raise SystemExit(f"bcc did not load: {probes['reason']}")
+    seconds = meter.cpu_seconds(pid) - meter.own_seconds(pid)
+    return f"bcc's helper took {seconds:.0f} s of emulated CPU and up to {peak:.0f} MB, and has ended."
+
+
+def main(seconds: float) -> None:
+    if current() is None:
+        sys.exit("This part changes the whole host, so it runs only in a guest.")
+    subprocess.run(f"ip link add {LINK} up type veth && ip link set veth0 up", shell=True, check=True)
+    with (
+        closing(Colod('driver = "systemd"\n')) as colod,
+        closing(Colod('driver = "cgroupfs"\n')) as reference,
+    ):
+
+        def row(name: str) -> None:
+            used, init = _measure(colod, reference, seconds)
+            print(
+                f"| {name} | {used:.2f} | {init:.3f} | {meter.megabytes(colod.process.pid):.1f} |", flush=True
+            )
+
+        _fill(colod)
+        _fill(reference)
+        print("| Under the systemd driver | colod's CPU | PID 1's CPU | Resident, MB |\n|---|---|---|---|")
+        for name, loops in ARMS.items():
+            colod.reload(_config(colod, loops))
+            for loop in loops:
+                _await_loop(colod, loop)
+            row(name)
+        note = _load_bcc(colod)
+        row("CPU loop and probes, through bcc")
+        print(f"\n{note}")
 
 
 if __name__ == "__main__":
-    if current() is None:
-        sys.exit("This part changes the whole host, so it runs only in a guest.")
-    print("| Setup | colod's CPU | PID 1's CPU | Resident, MB |\n|---|---|---|---|")
-    {"loops": loops, "bcc": bcc}[sys.argv[1]](float(sys.argv[2]))
+    main(float(sys.argv[1]))

@@ -19,7 +19,7 @@ V = TypeVar("V")
 
 # How many values one tick reads back, besides those of top-level cgroups: moving ones, then any.
 _MOVING_PER_TICK = 32
-_OTHERS_PER_TICK = 4
+_OTHERS_PER_TICK = 2
 
 
 class Values:

@@ -38,10 +38,11 @@ def plan(
 ) -> Plan:
     """Holds all of BE to `ceiling` cores (None lifts it), and single groups to their `group_caps`.
 
-    `by_quota` overrides the cpuset policy, which otherwise chooses from the CPUs `within`, or from all.
+    `by_quota` is for a short cut. It leaves priorities to the weights, and overrides the cpuset policy, which
+    otherwise chooses from the CPUs `within`, or from all.
     """
     config, top, total = world.config.cpu, world.layout.be, len(world.host.cpus)
-    if top is None:
+    if top is None or (ceiling is None and not group_caps):
         return Plan()
     groups = [group for group in world.layout.be_groups() if group.jobs]
     wants, choice, quotas = [], None, {}
@@ -52,7 +53,9 @@ def plan(
             choice = cpuset.step(before.choice, cpuset.narrowed(world.host, within), snapshot, ceiling)
             wants.append(Want(top, CPUSET, frozenset(choice.cpus), reason))
             supply = min(ceiling, len(choice.cpus))
-        if len({group.priority for group in groups}) > 1 or any(group.in_place for group in groups):
+        # A quota for each group takes longer to write than a short cut lasts, and on v1 the top's comes last.
+        ordered = not by_quota and len({group.priority for group in groups}) > 1
+        if ordered or any(group.in_place for group in groups):
             quotas = shares.divide(
                 supply, [c for g in groups for c in _claimants(world, g, snapshot, group_caps)]
             )

@@ -47,8 +47,6 @@ _STOP_SECONDS = 10.0
 _DESCRIPTORS = 65536
 # How long another thread may keep the interpreter while the loop waits for it.
 _SWITCH_SECONDS = 0.001
-# Longer than the kernel's default of at most 3 ms, so that a waking service need not wait for a tick to end.
-_SLICE_SECONDS = 0.01
 
 log = structlog.get_logger()
 
@@ -97,7 +95,7 @@ class App:
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        timeslice.ask_for(_SLICE_SECONDS)
+        timeslice.ask_for(timeslice.DAEMON_SECONDS)
         gc.freeze()  # A full collection holds up every thread. Now it skips all that was imported.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))

@@ -70,6 +70,7 @@ class HistoryFeature(Feature):
         if fresh := self._probes.fresh:
             tape.put("readings", now, fresh)
         tape.put("tick", now, world, snapshot, self._cpu.ceiling, self._probes.has_signal, paused)
+        self._marks.follow(world.config)
         services = (each for each in fresh if world.config.groups[each[0]].qos.is_service)
         crossings = [
             c for name, reading in services for c in self._marks.crossings(world.config, name, reading)

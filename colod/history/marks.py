@@ -42,6 +42,14 @@ class Marks:
     def __init__(self) -> None:
         self._told: dict[str, set[str]] = {}  # by service: the kinds whose present spell has its incident
         self._last: dict[tuple[str, str], float] = {}
+        self._config: Config | None = None
+
+    def follow(self, config: Config) -> None:
+        """Forgets the services that a reload has removed."""
+        if config is not self._config:
+            self._config = config
+            self._told = {service: kinds for service, kinds in self._told.items() if service in config.groups}
+            self._last = {key: at for key, at in self._last.items() if key[0] in config.groups}
 
     def crossings(self, config: Config, service: str, reading: Reading) -> list[Crossing]:
         over, told = list(_over(config, service, reading)), self._told.pop(service, set())

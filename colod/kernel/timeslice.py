@@ -5,18 +5,20 @@ import os
 import platform
 import struct
 
+# Longer than the kernel's default of at most 3 ms, so that a waking service need not wait for a tick to end.
+DAEMON_SECONDS = 0.01
+
 _SCHED_SETATTR = {"x86_64": 314, "ppc64le": 355, "aarch64": 274, "riscv64": 274, "loongarch64": 274}
 _ATTRIBUTES = struct.Struct("=II8xi4xQ16x")  # sched_attr: size, policy, nice, runtime
 
 
-def ask_for(seconds: float) -> None:
-    """For the calling thread and those that it starts. Its share of the CPU stays the same.
+def ask_for(seconds: float, tid: int = 0) -> None:
+    """For one thread, by default the caller's, and those that it starts. Its share of the CPU stays the same.
 
     A waking task preempts one whose slice is longer than its own. Older kernels ignore the request, and a
     policy that an admin has chosen is left alone.
     """
-    if (number := _SCHED_SETATTR.get(platform.machine())) and os.sched_getscheduler(0) == os.SCHED_OTHER:
-        nice = os.getpriority(os.PRIO_PROCESS, 0)
+    if (number := _SCHED_SETATTR.get(platform.machine())) and os.sched_getscheduler(tid) == os.SCHED_OTHER:
+        nice = os.getpriority(os.PRIO_PROCESS, tid)
         attributes = _ATTRIBUTES.pack(_ATTRIBUTES.size, os.SCHED_OTHER, nice, round(seconds * 1e9))
-        zero = ctypes.c_long(0)
-        ctypes.CDLL(None).syscall(ctypes.c_long(number), zero, attributes, zero)
+        ctypes.CDLL(None).syscall(ctypes.c_long(number), ctypes.c_long(tid), attributes, ctypes.c_long(0))

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from colod.kernel.held import Held
 from colod.probes.readings import Pressure, Watch
 
+_RESOURCES = ("cpu", "memory", "io")
+
 
 def read(path: str) -> bytes | None:
     """A small kernel file, at a third of the cost of `open`."""
@@ -46,14 +48,16 @@ class Growth:
 
 
 def _worst(parts: Iterable[float | None]) -> float | None:
-    return max((min(1.0, part) for part in parts if part is not None), default=None)
+    known = [part for part in parts if part is not None]
+    return min(1.0, max(known)) if known else None
 
 
 class CgroupFiles:
     """One group's files. Where it has several cgroups, the worst one speaks for it."""
 
     def __init__(self, watch: Watch) -> None:
-        self._watch = watch
+        self._pressure_files = [[f"{path}/{name}.pressure" for path in watch.cgroups] for name in _RESOURCES]
+        self._cpu_files = [f"{path}/cpu.stat" for path in watch.cpu_cgroups]
         self._growth = Growth()
         self._held = Held()
 
@@ -62,12 +66,7 @@ class CgroupFiles:
             grown_us = self._growth.of(file, _field(self._held.read(file), b"total="))
             return None if grown_us is None else grown_us / 1e6 / seconds
 
-        return Pressure(
-            *(
-                _worst(stalled(f"{path}/{resource}.pressure") for path in self._watch.cgroups)
-                for resource in ("cpu", "memory", "io")
-            )
-        )
+        return Pressure(*[_worst(map(stalled, files)) for files in self._pressure_files])
 
     def throttled(self) -> float | None:
         def part(file: str) -> float | None:
@@ -76,4 +75,4 @@ class CgroupFiles:
             short = self._growth.of(f"{file} short", _field(text, b"nr_throttled "))
             return None if periods is None or short is None else short / max(periods, 1)
 
-        return _worst(part(f"{path}/cpu.stat") for path in self._watch.cpu_cgroups)
+        return _worst(map(part, self._cpu_files))

@@ -17,6 +17,8 @@ from colod.probes.readings import Alarm, Counters, Reading, Watch
 from colod.probes.schedstat import SchedstatBackend, suspicion
 
 RECENT_SECONDS = 10.0
+# After a sleep the caches are cold, so the first reading of a tick costs as much as the next five.
+_READS_TOGETHER = 8
 
 
 def sweep_seconds(groups: int) -> float:
@@ -134,7 +136,7 @@ class Monitor:
         count = len(self._groups)
         passed, self._swept_at = now - (self._swept_at or now), now
         self._reads_due = min(count, self._reads_due + min(passed, 1.0) * count / sweep_seconds(count))
-        due = int(self._reads_due)
+        due = int(self._reads_due) if self._reads_due >= min(count, _READS_TOGETHER) else 0
         self._reads_due -= due
         self.read(names := list(itertools.islice(self._turns, due)), now)
         self._turns.rotate(-due)

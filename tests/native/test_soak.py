@@ -17,8 +17,6 @@ from tests.support.feedback_cases import following_probes
 from tests.support.waiting import until
 
 ROUNDS, STORM_SECONDS, STORM_RATE = 12, 2, 1000
-# A thread starts when it is first needed, and stays.
-LATE_THREADS = 3
 
 
 class Inspected(Colod):
@@ -61,10 +59,9 @@ def test_churn_and_a_storm_of_processes_leave_nothing_behind(monkeypatch):
             assert not heap["groups"], f"removed groups are still held: {heap['groups']}"
             # A few other numbers will look like those PIDs.
             assert len(pids & set(heap["numbers"]) - set(early["numbers"])) < len(pids) / 10
-            assert now.pop("threads") <= before["threads"] + LATE_THREADS
-            # Each kind of event gets a series once it has happened.
-            assert now.pop("series") <= before["series"] + 10
-            assert all(now[name] <= before[name] for name in now), (before, now)
+            # Threads, open files and series appear when first needed. A leak adds one for each round or group.
+            assert now.pop("series") < before["series"] + ROUNDS * len(first)
+            assert all(now[name] < before[name] + ROUNDS for name in now), (before, now)
             return heap
 
         opened = until(settled, timeout=90, every=3)["opened"]

@@ -139,3 +139,9 @@ def test_shares_never_promise_more_than_there_is(supply, wishes):
         sum(min(caps[c.path], c.demand) for c in claimants) <= supply + shares.LEAST * len(claimants) + 1e-6
     )
     assert min(caps.values()) >= shares.LEAST
+
+
+def test_a_short_cut_is_one_write_however_many_priorities_there_are():
+    world = world_of(16, m=Priority.MID, b=Priority.BATCH, f=Priority.FREE)
+    short, long = (plan(Plan(), world, Snapshot(0, TICK, 0), 1, "test", by_quota=x) for x in (True, False))
+    assert (short.quotas, len(long.quotas)) == ({"/be": 1}, 4)
