@@ -14,7 +14,7 @@ from colod.actuator.values import Values
 from colod.cgroups.mounts import Cgroups
 from colod.kernel.affinity import pinning_kept
 from colod.model.layout import Cgroup
-from colod.model.settings import Manager, Property, Want, named
+from colod.model.settings import CPU_IDLE, Manager, Property, Want, named
 from colod.model.standing import Standing
 from colod.systemd.bus import BusError, Systemd
 
@@ -41,6 +41,8 @@ class Actuator:
         """Brings the standing values into force. It is cheap when nothing has changed."""
         if standing != self._standing:
             self._standing, self._mirrored = standing, None
+            idle = (want.cgroup for want in standing.wants if want.setting is CPU_IDLE)
+            self.properties.note_weights(cgroup for cgroup in idle if not cgroup.owned)
             self.values.want(STANDING, standing.wants)
         self.tasks.sync(standing.idle_tasks, standing.idle_io)
         self.scores.sync(standing.oom_scores)
@@ -60,7 +62,10 @@ class Actuator:
         self.values.retry()
 
     def release(self, pid: int, path: str) -> None:
-        """Gives a process that has left the cgroup at `path` its own values back."""
+        """Gives a process that is leaving the cgroup at `path` its own values back.
+
+        Call it before the move: after a kill, nothing would lead to a process that had already left.
+        """
         self.tasks.release(pid, path)
         self.scores.release(pid, path)
 

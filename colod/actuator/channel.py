@@ -4,6 +4,7 @@ import errno
 import os
 import threading
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,7 +14,7 @@ from colod.actuator.journal import Journal, JournalError, ValueRecord
 from colod.actuator.slices import Slices
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree, is_gone
-from colod.model.codecs import NestedCodec
+from colod.model.codecs import NestedCodec, Step
 from colod.model.layout import Cgroup, lineage
 from colod.model.settings import Setting, Want
 
@@ -196,13 +197,11 @@ class Channel:
         done = change.finished and text == change.target
         try:
             if not done:
-                ours = (change.current, *(step.result for step in steps))
-                self._journal.put(
-                    ValueRecord(
-                        change.cgroup, self._name, change.inode, change.original, ours, change.standing
-                    )
-                )
-                self._held[path] = change.cgroup
+                self._remember(change, steps)
+            elif len(steps) > 1:
+                # After a kill, a value halfway back would pass for an admin's. But nothing may block the way back.
+                with suppress(JournalError):
+                    self._remember(change, steps)
             for step in steps:
                 self._write(tree, change, names[step.file], step.text)
             if steps:
@@ -222,6 +221,13 @@ class Channel:
         if not done or self._wanted(path):
             self.shown[path] = text
         return True
+
+    def _remember(self, change: _Change, steps: list[Step]) -> None:
+        ours = (change.current, *(step.result for step in steps))
+        self._journal.put(
+            ValueRecord(change.cgroup, self._name, change.inode, change.original, ours, change.standing)
+        )
+        self._held[change.cgroup.path] = change.cgroup
 
     def _write(self, tree: Tree, change: _Change, name: str, text: str) -> None:
         path, setting, parse = change.cgroup.path, self.setting, self._codec.parse

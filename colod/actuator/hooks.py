@@ -8,7 +8,7 @@ import errno
 import os
 import socket
 import zlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
@@ -37,8 +37,7 @@ class Hooks:
         self._journal = journal
         self._prefix = prefix
         self._ways: list[str] = []
-        handle = zlib.crc32(prefix.encode()) | 1
-        self._record = LinkRecord(Cgroup("/"), f"{_namespace()}/{index}", _namespace(), index, name, handle)
+        self._record = _bare_record(prefix, name, index)
 
     def attach(self, rates: Mapping[str, int | None], mtu: int, programs: Mapping[str, int]) -> None:
         """Adds a filter for each direction in `rates`, with a queue if the link's rate is given."""
@@ -50,7 +49,7 @@ class Hooks:
                 f"{record.link} has an {holder} qdisc, which leaves no place for egress filters",
                 "have its owner use a clsact qdisc, which takes the same filters",
             )
-        names = {way: self._device_name(way) for way, rate in rates.items() if rate}
+        names = {way: _device_name(self._prefix, way, record.index) for way, rate in rates.items() if rate}
         if taken := next((name for name in names.values() if rtnl.link(ifname=name)), None):
             raise ColodError(f"a link named {taken} exists already", "remove it, or change daemon.prefix")
         self._journal.put(
@@ -73,10 +72,6 @@ class Hooks:
                 ip.tc("add-filter", "bpf", record.index, record.handle, parent=_PARENTS[way], **options)
                 self._ways.append(way)
 
-    def _device_name(self, way: str) -> str:
-        suffix = f"-{way[0]}{self._record.index}"
-        return self._prefix[: _NAME_LENGTH - len(suffix)] + suffix
-
     def intact(self) -> bool:
         return all(_has_filter(self._rtnl, self._record, way) for way in self._ways) and all(
             queue.intact() for queue in self.queues.values()
@@ -94,6 +89,23 @@ class Hooks:
         if record:
             strip(self._rtnl, record)
         return record is not None and record.clsact
+
+
+def _bare_record(prefix: str, name: str, index: int) -> LinkRecord:
+    handle = zlib.crc32(prefix.encode()) | 1
+    return LinkRecord(Cgroup("/"), f"{_namespace()}/{index}", _namespace(), index, name, handle)
+
+
+def _device_name(prefix: str, way: str, index: int) -> str:
+    suffix = f"-{way[0]}{index}"
+    return prefix[: _NAME_LENGTH - len(suffix)] + suffix
+
+
+def possible_records(prefix: str) -> Iterator[LinkRecord]:
+    """For each link, all that colod may have put on it but the clsact, which could be anyone's."""
+    for index, name in socket.if_nameindex():
+        devices = tuple(_device_name(prefix, way, index) for way in _PARENTS)
+        yield msgspec.structs.replace(_bare_record(prefix, name, index), devices=devices)
 
 
 def has_clsact(rtnl: Rtnl, index: int) -> bool:

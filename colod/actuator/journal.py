@@ -15,7 +15,7 @@ import msgspec
 import structlog
 
 from colod.errors import ColodError
-from colod.kernel import files
+from colod.kernel.boot import boot_id
 from colod.model.layout import Cgroup
 
 FORMAT_VERSION = 1
@@ -170,9 +170,10 @@ class Journal:
     def __init__(self, folder: Path, load: bool = True) -> None:
         self._folder = folder
         self.sealed = False  # once set, a thread that outlasts the stop can change nothing more
-        self._boot = files.read("/proc/sys/kernel/random/boot_id").strip()
+        self._boot = boot_id()
         self._records: dict[tuple[type[Record], str, str], Record] = {}
         self._lock = threading.Lock()
+        self.damaged: set[str] = set()  # the names of the files that were dropped as damaged
         for file in sorted(folder.glob("*")) if load else ():
             self._load(file)
 
@@ -185,8 +186,12 @@ class Journal:
                     f"{file} is from a newer colod", "run that version's `colod --restore` first"
                 )
             record = msgspec.json.decode(data, type=_File).record
-        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except OSError as error:
+            log.warning("cannot read an undo record; it stays", file=str(file), cause=error.strerror)
+            return
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             if file.suffix == ".json":
+                self.damaged.add(file.name)
                 log.warning("dropped a damaged undo record", file=str(file), cause=str(error))
         else:
             if header.boot == self._boot and file.suffix == ".json":
@@ -225,6 +230,10 @@ class Journal:
         with self._lock:
             self._records.pop(_key(record), None)
         self._file(record).unlink(missing_ok=True)
+
+    def lost(self, record: Record) -> bool:
+        """Whether a damaged file was that of this kind of record, for this cgroup and name."""
+        return self._file(record).name in self.damaged
 
     def close(self) -> None:
         """Removes the folder if nothing is left to undo."""

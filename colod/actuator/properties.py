@@ -78,14 +78,25 @@ class Properties:
                 raise
             return self._systemd.load(unit, name)
 
+    def note_weights(self, cgroups: Iterable[Cgroup]) -> None:
+        """Call it before these become idle, which erases their weight in the kernel. `sync` reports any trouble."""
+        with suppress(BusError, JournalError):
+            for cgroup in cgroups:
+                if cgroup.unit and not self._journal.get(PropertyRecord, cgroup.path, _RESET_BY_IDLE):
+                    with suppress(NoSuchUnitError):
+                        weight = self._systemd.get(cgroup.unit, _RESET_BY_IDLE)
+                        drop_in = _new_drop_in(cgroup, _RESET_BY_IDLE)
+                        self._journal.put(
+                            PropertyRecord(cgroup, _RESET_BY_IDLE, "t", weight, (weight,), drop_in)
+                        )
+
     def _set(self, cgroup: Cgroup, unit: str, item: Property) -> bool:
         current = self._get(unit, item.name, load=not cgroup.inode)
         record = self._journal.get(PropertyRecord, cgroup.path, item.name)
-        if record and (current in record.ours or cgroup.owned):
+        if record and _is_ours(record, current):
             original, drop_in = record.original, record.drop_in
         else:
-            file = _DROP_INS / f"{unit}.d" / f"50-{item.directive or item.name}.conf"
-            original, drop_in = current, None if file.exists() and not cgroup.owned else str(file)
+            original, drop_in = current, _new_drop_in(cgroup, item.directive or item.name)
         value = item.value if cgroup.owned else item.stands(original, item.value)
         if value == current and (record or item.name != _RESET_BY_IDLE):
             return False
@@ -117,13 +128,14 @@ class Properties:
             # For an unloaded unit without a cgroup, removing a drop-in of colod's own is enough.
             present = self._cgroups is not None and self._cgroups.primary.has(record.cgroup.path)
             current = self._get(unit, record.name, load=present or not record.drop_in)
-            ours = current in record.ours or record.cgroup.owned
+            ours = _is_ours(record, current)
             preset = present and not record.cgroup.inode
             if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
                 self._reset_cpu(record)
-            if ours and (current != record.original or record.name == _RESET_BY_IDLE):
+            value = record.original if ours else current
+            if value != current or record.name == _RESET_BY_IDLE:
                 self._before()
-                self._systemd.set(unit, [Property(record.name, record.signature, record.original)])
+                self._systemd.set(unit, [Property(record.name, record.signature, value)])
                 changed = True
         if ours and record.drop_in:
             # Left in place, the file would hide the admin's later edits of the unit until the next boot.
@@ -132,3 +144,14 @@ class Properties:
                 Path(record.drop_in).parent.rmdir()
         self._journal.drop(record)
         return changed
+
+
+def _is_ours(record: PropertyRecord, current: object) -> bool:
+    """The original counts too: a restore may have been killed before it removed the drop-in."""
+    return record.cgroup.owned or current == record.original or current in record.ours
+
+
+def _new_drop_in(cgroup: Cgroup, directive: str) -> str | None:
+    """The file that systemd will write for a property, unless it is an admin's already."""
+    file = _DROP_INS / f"{cgroup.unit}.d" / f"50-{directive}.conf"
+    return None if file.exists() and not cgroup.owned else str(file)

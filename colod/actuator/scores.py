@@ -42,9 +42,8 @@ class OomScores:
         if not self._turns:
             self._turns.extend(self._wanted)
         in_turn = [self._turns.popleft() for _ in range(min(_SWEEPS_IN_TURN, len(self._turns)))]
-        self._turns.extendleft(
-            fresh
-        )  # a job that is still being gathered gains processes in its first moments
+        # A job that is still being gathered gains processes in its first moments.
+        self._turns.extendleft(fresh)
         problems = {}
         for cgroup in {*fresh, *in_turn, *self._problems} & self._wanted.keys():
             try:
@@ -78,7 +77,7 @@ class OomScores:
         self._journal.drop(record)
 
     def release(self, pid: int, path: str) -> None:
-        """Gives back the score of one process that has left the cgroup at `path`."""
+        """Gives back the score of one process that is leaving the cgroup at `path`."""
         for level in lineage(path):
             if record := self._journal.get(ScoreRecord, level):
                 _give_back(pid, record)

@@ -88,7 +88,7 @@ class IdleTasks:
         self._journal.drop(record)
 
     def release(self, pid: int, path: str) -> None:
-        """Gives back the policy of one process that has left the cgroup at `path`."""
+        """Gives back the policy of one process that is leaving the cgroup at `path`."""
         for record in self._journal.all(TasksRecord):
             if is_within(path, record.cgroup.path):
                 with suppress(OSError):

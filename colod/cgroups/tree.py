@@ -110,10 +110,10 @@ class Tree:
 
     def make(self, path: str) -> None:
         """Makes a cgroup whose parent exists."""
-        if self.has(path):
-            return
-        os.mkdir(self.directory(path))
-        if self.v1 and "cpuset" in self.controllers:
+        if not self.has(path):
+            os.mkdir(self.directory(path))
+        # The nodes come last, so a cpuset without any is new, or was left unfinished by a kill.
+        if self.v1 and "cpuset" in self.controllers and not self.read(path, "cpuset.mems"):
             for name in ("cpuset.cpus", "cpuset.mems"):
                 self.write(path, name, self.read(os.path.dirname(path), name))
 

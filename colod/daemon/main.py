@@ -18,6 +18,7 @@ from colod.daemon import logs
 from colod.daemon.lock import exclusive, journal_folder
 from colod.daemon.release import release_all
 from colod.daemon.restore import restore
+from colod.daemon.salvage import salvage
 from colod.errors import ColodError
 from colod.kernel import cpus, memory
 from colod.paths import DEFAULT_CONFIG
@@ -80,6 +81,7 @@ def _serve(path: str, dry_run: bool) -> None:
     _require_root()
     with exclusive(config.daemon.socket):
         journal = Journal(folder)
+        salvage(config.daemon, journal, systemd)
         app = App(path, config, journal, systemd, dry_run=False)
         try:
             app.run()

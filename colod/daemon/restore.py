@@ -9,6 +9,7 @@ from colod.actuator.masks import Masks
 from colod.actuator.pins import Pins
 from colod.actuator.shelter import Shelter
 from colod.config.schema import Daemon, DriverName
+from colod.daemon.salvage import salvage
 from colod.drivers.choose import choose
 from colod.errors import ColodError
 from colod.model.layout import Cgroup
@@ -17,6 +18,7 @@ from colod.systemd.bus import Systemd
 
 def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: bool = True) -> list[str]:
     """Returns what could not be undone; that stays in the journal for another try."""
+    salvage(daemon, journal, systemd)
     cgroups = choose(daemon, journal, systemd).cgroups
 
     def stays(cgroup: Cgroup) -> bool:

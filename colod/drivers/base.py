@@ -126,12 +126,12 @@ class Driver(ABC):
         """
         with suppress(OSError, ColodError):
             now, primary = self.cgroups.locate(pid), self.cgroups.primary
-            if self.is_ours(now.get(primary.key, "/")) and not _put(primary, origin.get(primary.key), pid):
-                self._shelter(pid)
-                now = self.cgroups.locate(pid)
             for tree in self.cgroups.trees:
                 if tree != primary and self.is_ours(now.get(tree.key, "/")):
                     _send_back(tree, origin, pid)
+            # The primary goes last: after a kill, only what is still in it is found again.
+            if self.is_ours(now.get(primary.key, "/")) and not _put(primary, origin.get(primary.key), pid):
+                self._shelter(pid)
 
     def align(self, top: Cgroup, jobs: dict[str, dict[str, str]], controllers: frozenset[str]) -> list[str]:
         """Puts jobs (paths, with their origins) in the v1 hierarchies that are wanted, and takes them out of others.
@@ -184,11 +184,11 @@ class Driver(ABC):
         primary = self.cgroups.primary
         if primary.populated(cgroup.path):
             return False
-        self._stop(cgroup)
-        for tree in self._possible_trees():
+        for tree in sorted(self._possible_trees(), key=lambda tree: tree == primary):  # as in `release`
             for pid in tree.pids(cgroup.path) if tree != primary else ():
                 _put(tree, "/", pid)  # it left through the primary hierarchy alone
             tree.remove(cgroup.path)
+        self._stop(cgroup)
         if primary.has(cgroup.path):
             return False
         if record := self._journal.get(TopRecord, cgroup.path, self.name):

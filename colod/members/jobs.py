@@ -83,9 +83,9 @@ class Jobs:
         cgroup = self._driver.child(group.own, name)
         self._journal.put(JobRecord(cgroup, "", origin, rules, at_once))
         make = self._driver.make_unannounced if at_once else self._driver.make
+        self._actuator.release(process.pid, before)
         with self._identity_kept(process, cgroup.path), self._driver.pins_kept(process.pid):
             make(cgroup, controllers, process.pid)
-        self._actuator.release(process.pid, before)
         inode = self._cgroups.primary.inode(cgroup.path)
         return Job(name, group.name, kind, msgspec.structs.replace(cgroup, inode=inode))
 
@@ -106,9 +106,9 @@ class Jobs:
     def add(self, path: str, process: Process) -> None:
         """Puts a process into an existing job."""
         before = self.place(process.pid)
+        self._actuator.release(process.pid, before)
         with self._identity_kept(process, path), self._driver.pins_kept(process.pid):
             self._driver.attach(path, process.pid)
-        self._actuator.release(process.pid, before)
 
     @contextmanager
     def _identity_kept(self, process: Process, path: str) -> Iterator[None]:
@@ -130,9 +130,9 @@ class Jobs:
 
     def release(self, pid: int, path: str, back: bool = True) -> None:
         """Moves a process from the job at `path` back to where the job came from, or else to a shelter."""
+        self._actuator.release(pid, path)
         with self._driver.pins_kept(pid):
             self._driver.release(pid, self.origin(path) if back else {})
-        self._actuator.release(pid, path)
 
     def dissolve(self, job: Cgroup) -> None:
         """Releases every process of a job, and those that they fork meanwhile."""
@@ -154,7 +154,13 @@ class Jobs:
             for level in lineage(origin.get(tree.key, "/")):
                 with suppress(OSError):
                     limit = setting.codec.parse(tree.read(level, setting.files(tree.v1)[0]), tree.v1)
-                    if int(tree.read(level, use)) + int(tree.read(path, use)) > limit:
+                    # A job need not be under the pids controller.
+                    own = (
+                        len(self._cgroups.primary.tids(path))
+                        if setting is PIDS_MAX
+                        else int(tree.read(path, use))
+                    )
+                    if int(tree.read(level, use)) + own > limit:
                         return False
         return True
 
