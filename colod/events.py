@@ -98,11 +98,7 @@ class Events:
             batch = list(self._unsaved)
         try:
             newest.parent.mkdir(parents=True, exist_ok=True)
-            with newest.open("a+b") as stream:
-                torn = stream.tell() and os.pread(stream.fileno(), 1, stream.tell() - 1) != b"\n"
-                stream.write(b"\n" * torn + msgspec.json.Encoder().encode_lines(batch))
-                full = stream.tell() > MAX_FILE_BYTES
-            if full:
+            if _append(newest, msgspec.json.Encoder().encode_lines(batch)) > MAX_FILE_BYTES:
                 newest.replace(older)
         except OSError as error:
             if self.problem is None:
@@ -115,3 +111,18 @@ class Events:
         with self._lock:
             while batch and self._unsaved and self._unsaved[0].id <= batch[-1].id:
                 self._unsaved.popleft()
+
+
+def _append(file: Path, lines: bytes) -> int:
+    """All or nothing, or those that fitted on a full disk would be stored twice. Returns the new size."""
+    with file.open("a+b", buffering=0) as stream:
+        size = stream.tell()
+        if size and os.pread(stream.fileno(), 1, size - 1) != b"\n":
+            lines = b"\n" + lines
+        try:
+            while lines:
+                lines = lines[stream.write(lines) :]
+        except OSError:
+            stream.truncate(size)
+            raise
+        return stream.tell()

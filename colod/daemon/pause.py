@@ -1,4 +1,7 @@
-"""Whether ceilings are lifted by request. The answer survives a restart."""
+"""Whether ceilings are lifted by request. The answer survives a restart.
+
+A time limit runs on the clock that counts from boot, so setting the date neither ends a pause nor prolongs it.
+"""
 
 import time
 from pathlib import Path
@@ -6,10 +9,13 @@ from typing import Annotated
 
 import msgspec
 import structlog
+from msgspec.structs import replace
 
 from colod.events import Events
+from colod.kernel.boot import boot_id, uptime
 
 FORMAT_VERSION = 1
+_JUMP_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -18,6 +24,8 @@ class Paused(msgspec.Struct, frozen=True):
     since: float  # seconds since the epoch
     until: Annotated[float, msgspec.Meta(le=2.5e11)] | None  # within what every date function takes
     version: int = FORMAT_VERSION
+    boot: str = ""
+    ends: float | None = None  # `until`, in seconds since that boot
 
 
 class Pause:
@@ -28,7 +36,8 @@ class Pause:
         self._events = events
         self.state: Paused | None = None
         try:
-            self.state = msgspec.json.decode(self._file.read_bytes(), type=Paused) if self._file else None
+            if self._file:
+                self.state = _in_this_boot(msgspec.json.decode(self._file.read_bytes(), type=Paused))
         except (FileNotFoundError, NotADirectoryError):
             pass
         except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
@@ -37,12 +46,14 @@ class Pause:
     @property
     def active(self) -> bool:
         state = self.state
-        return state is not None and (state.until is None or time.time() < state.until)
+        if state is None or state.until is None:
+            return state is not None
+        return time.time() < state.until if state.ends is None else uptime() < state.ends
 
     def begin(self, seconds: float | None) -> bool:
         """Tells whether the pause was stored."""
         now = time.time()
-        self.state = Paused(now, None if seconds is None else now + seconds)
+        self.state = _in_this_boot(Paused(now, None if seconds is None else now + seconds))
         length = "until resumed" if seconds is None else f"for {seconds:g} s"
         self._events.record("pause", f"paused {length}; every ceiling is lifted", until=self.state.until)
         return self._store()
@@ -54,8 +65,15 @@ class Pause:
         return self._store()
 
     def expire(self) -> None:
-        if self.state is not None and not self.active:
+        """Ends a pause whose time is up, and keeps the dates of any other in step with the clock."""
+        state = self.state
+        if state is None or state.until is None:
+            return
+        if not self.active:
             self.end("at the time limit")
+        elif state.ends and abs(jump := time.time() + state.ends - uptime() - state.until) > _JUMP_SECONDS:
+            self.state = replace(state, since=state.since + jump, until=state.until + jump)
+            self._store()
 
     def _store(self) -> bool:
         if self._file is None:
@@ -72,3 +90,10 @@ class Pause:
             log.warning("a restart will not know of this", file=str(self._file), cause=error.strerror)
             return False
         return True
+
+
+def _in_this_boot(state: Paused) -> Paused:
+    """Across a reboot there is only the date to go by, but no more is left than the pause ever had."""
+    if state.until is None or state.boot == boot_id():
+        return state
+    return replace(state, boot=boot_id(), ends=uptime() + state.until - max(time.time(), state.since))

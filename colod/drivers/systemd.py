@@ -34,6 +34,7 @@ class SystemdDriver(Driver):
     def __init__(self, prefix: str, cgroups: Cgroups, journal: Journal, systemd: Systemd) -> None:
         super().__init__(prefix, cgroups, journal)
         self._systemd = systemd
+        self._main_names: dict[str, str] = {}
 
     def top(self, be: bool) -> Cgroup:
         unit = f"{_escaped(self.prefix)}_{'be' if be else 'ls'}.slice"
@@ -67,9 +68,14 @@ class SystemdDriver(Driver):
         return found
 
     def alias_of(self, name: str) -> str:
-        with suppress(BusError):
-            return str(self._systemd.get(name, "Id", "Unit"))
-        return name
+        """While the bus is away, the last answer stands, or the unit would drop out of its group."""
+        try:
+            self._main_names[name] = str(self._systemd.get(name, "Id", "Unit"))
+        except NoSuchUnitError:
+            self._main_names.pop(name, None)
+        except BusError:
+            pass
+        return self._main_names.get(name, name)
 
     def _own_trees(self, controllers: frozenset[str]) -> list[Tree]:
         unmanaged = (tree for tree in self.cgroups.trees if tree.v1 and not tree.controllers & _SYSTEMDS_OWN)

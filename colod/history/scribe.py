@@ -119,9 +119,11 @@ class Scribe:
             self._put_input(inputs.jobs(row.at, "memory", weighed))
 
     def _copy_events(self) -> None:
-        lead = time.time() - time.monotonic()
+        lead = time.time() - (now := time.monotonic())
         for event in self._context.events.since(self._event):
             self._event, then = event.id, event.time - lead
+            if not now - BLOCK_SECONDS <= then <= now + 1:
+                then = now  # the clock has been set since
             self._put(
                 "events", records.Happening(self._translator.at(then), event.kind, event.message, event.data)
             )

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import structlog
 
 from colod.config.history import History
+from colod.kernel.boot import uptime
 from colod.worker import Worker
 
 # Of `max_size`. Each stream has its own, so that a flood in one cannot push out another.
@@ -75,6 +76,10 @@ class Store:
         self._writer = Worker("history disk")
         # A start never appends to an older file, whose end may be torn.
         self._newest: dict[str, File] = {}
+        self._booted = (
+            time.time() - uptime(),
+            uptime(),
+        )  # the date of the boot, and when that was last believed
 
     def add(self, stream: str, lines: bytes, now: float) -> None:
         block = _Block(stream, now, zlib.compress(lines, wbits=31))
@@ -111,11 +116,11 @@ class Store:
 
     def _prune(self, stream: str, config: History, files: list[File], room: int = 0) -> list[File]:
         """Removes the oldest files until the rest are young enough and leave `room`. Returns the rest."""
-        total, oldest = (
-            sum(_on_disk(file.size) for file in files),
-            time.time() - config.max_age - FILE_SECONDS,
-        )
-        kept = deque(files)
+        total = sum(_on_disk(file.size) for file in files)
+        oldest = self._trusted_time(config) - config.max_age - FILE_SECONDS
+        # Files from the future were written before the clock was set back, so they go before the present's.
+        future = time.time() + FILE_SECONDS
+        kept = deque(sorted(files, key=lambda file: oldest <= file.start <= future))
         while kept and (total + room > config.max_size * SHARES[stream] or kept[0].start < oldest):
             if kept[0].start >= oldest:
                 self.cut_short |= {stream}
@@ -123,6 +128,13 @@ class Store:
             total -= _on_disk(kept.popleft().size)
         self.sizes[stream] = total
         return list(kept)
+
+    def _trusted_time(self, config: History) -> float:
+        """A jump forward counts only once it has lasted for `max_age`, or a wrong date would erase everything."""
+        now, (booted, seen_at) = uptime(), self._booted
+        if time.time() - now < booted + FILE_SECONDS or now - seen_at > config.max_age:
+            self._booted = time.time() - now, now
+        return self._booted[0] + now
 
     def _write(self, block: _Block, config: History, files: list[File]) -> list[File]:
         folder, share, size = (

@@ -27,23 +27,25 @@ def listen(
     """
 
     def forever() -> None:
+        connected = changed
         while True:
             try:
-                _follow(changed, reloaded, timer)
+                _follow(connected, changed, reloaded, timer)
             except (OSError, BusError, DBusErrorResponse):
+                connected = reloaded  # one may go unheard while the bus is away
                 time.sleep(_RECONNECT_SECONDS)
 
     threading.Thread(target=forever, name="systemd", daemon=True).start()
 
 
-def _follow(changed: Callable[[], None], reloaded: Callable[[], None], timer: Callable[[], None]) -> None:
+def _follow(connected: Callable[[], None], changed: Callable[[], None], reloaded: Callable[[], None], timer: Callable[[], None]) -> None:
     with connect() as connection:
         for rule in _RULES:
             connection.send_and_get_reply(message_bus.AddMatch(rule), timeout=TIMEOUT)
         subscribe = new_method_call(MANAGER, "Subscribe")
         connection.send_and_get_reply(subscribe, timeout=TIMEOUT)
         timer()
-        changed()
+        connected()
         while True:
             message = connection.receive()
             member = message.header.fields.get(HeaderFields.member)
