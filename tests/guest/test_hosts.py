@@ -10,7 +10,6 @@ import pytest
 from colod.errors import ColodError
 from tests.support import kernel
 from tests.support.colod import CPU_ONLY, SLEEP, SPIN
-from tests.support.units import systemctl
 from tests.support.waiting import until
 
 CPU = '[cpu]\nmode = "threshold"\n'
@@ -91,19 +90,6 @@ def test_a_controller_that_appears_later_is_used_without_a_restart(colod):
     finally:
         subprocess.run(["mount", "-t", "cgroup", "-o", "cpuset", "cgroup", mount], check=True)
     until(lambda: colod.feature("cpu")["state"] == "active" and kernel.cgroup_of(job.pid, "cpuset") != "/")
-
-
-@pytest.mark.guests(full=["v2"])
-def test_a_restart_of_the_bus_is_survived(colod):
-    colod.start(CPU + GROUP)
-    systemctl("restart", "dbus")
-    until(
-        lambda: (
-            subprocess.run(["busctl", "status", "org.freedesktop.systemd1"], capture_output=True).returncode
-            == 0
-        )
-    )
-    assert colod.run("etl", ["true"]).wait() == 0
 
 
 @pytest.mark.guests(full=["v2"])

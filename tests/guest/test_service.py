@@ -78,6 +78,7 @@ def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service,
         )
         until(held)
     assert show("colod", "NRestarts") == "2"
+    assert journal().count("Watchdog timeout") == 1
     assert Path(f"/proc/{show('colod', 'MainPID')}/oom_score_adj").read_text() == "-900\n"
 
     systemctl("stop", "colod")

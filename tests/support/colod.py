@@ -99,8 +99,8 @@ class Colod:
     def kill(self):
         return self.stop(signal.SIGKILL)
 
-    def restore(self):
-        return subprocess.run(**self._launch("--restore"), capture_output=True, text=True)
+    def restore(self, *flags):
+        return subprocess.run(**self._launch("--restore", *flags), capture_output=True, text=True)
 
     def get(self, route):
         return call(self.socket, "GET", f"/v1/{route}")
