@@ -38,7 +38,12 @@ def listen(
     threading.Thread(target=forever, name="systemd", daemon=True).start()
 
 
-def _follow(connected: Callable[[], None], changed: Callable[[], None], reloaded: Callable[[], None], timer: Callable[[], None]) -> None:
+def _follow(
+    connected: Callable[[], None],
+    changed: Callable[[], None],
+    reloaded: Callable[[], None],
+    timer: Callable[[], None],
+) -> None:
     with connect() as connection:
         for rule in _RULES:
             connection.send_and_get_reply(message_bus.AddMatch(rule), timeout=TIMEOUT)

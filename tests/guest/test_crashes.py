@@ -8,13 +8,10 @@ from pathlib import Path
 import pytest
 
 from tests.support.crash import state
-from tests.support.crash.plans import SEEDS, Plan, guest_of, plan
+from tests.support.crash.plans import SAMPLE, SEEDS, Plan, guest_of, plan
 from tests.support.crash.rounds import Round
 from tests.support.crash.scene import Scene, config
 from tests.support.crash.tripwire import Trap, Tripwire
-
-# One of each phase.
-SAMPLE = (0, 2, 3, 103, 106, 107)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,6 @@
 """Damaged files, full disks and wrong dates, where no kernel is needed."""
 
+import itertools
 import random
 import resource
 import time
@@ -14,6 +15,7 @@ from colod.daemon.pause import Pause
 from colod.events import Events
 from colod.history import store
 from colod.model.layout import Cgroup
+from tests.support.crash import plans
 
 DAY = 86400
 
@@ -111,3 +113,12 @@ def test_history_from_before_a_jump_back_makes_room_for_the_new(tmp_path, clocks
             add(kept, config, noise.randbytes(30_000))
     starts = [file.start for file in store.list_files(tmp_path / "events")]
     assert len(starts) > 5 and max(starts) <= clocks.date
+
+
+def test_the_campaign_has_each_kind_of_each_phase_with_both_recoveries_on_both_guests():
+    planned = {(plans.guest_of(seed), *plans.plan(seed)[::2]) for seed in plans.SEEDS}
+    kinds = [kind for phase in plans.PHASES.values() for kind in phase]
+    assert planned == set(itertools.product(("v2", "v1"), kinds, ("restore", "start")))
+    assert [plans.plan(seed).trap.phase for seed in sorted(plans.SAMPLE, key=lambda seed: seed % 6)] == [
+        *plans.PHASES
+    ]

@@ -6,9 +6,10 @@ from typing import NamedTuple
 from tests.support.crash.tripwire import Trap
 
 SEEDS = range(200)
+SAMPLE = (0, 2, 3, 103, 106, 107)  # one of each phase, for the default run
 # The kinds of each phase, with about how many side effects one has on v2 and on v1.
 PHASES = {
-    "start": {"start": (150, 150)},
+    "start": {"start": (105, 120)},
     "reload": {"tighten": (20, 20), "release": (80, 80)},
     "cut": {"cpu": (2, 2), "memory": (2, 2), "disk": (2, 2), "net": (1, 1)},
     "eviction": {"job": (4, 4), "unit": (3, 3), "freeze": (3, 3)},

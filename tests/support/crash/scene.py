@@ -64,7 +64,7 @@ units = ["victim*"]
 """
     match = f'match = [{{ user = {MATCHED_USER} }}]\ntake_from = ["*"]\n'
     # On v1, BE is under the freezer only while some group may be frozen.
-    successor = '[groups.next]\nqos = "BE"\non_starvation = "freeze"\n'
+    successor = '[groups.next]\nqos = "BE"\npriority = "free"\non_starvation = "freeze"\n'
     return text + (successor if released else others + match * matching)
 
 
