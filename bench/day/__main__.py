@@ -44,7 +44,9 @@ def _in_guest(arm: str, static: Static | None, seconds: int, seed: int) -> dict[
     settings = json.dumps(static and asdict(static))
     command = ["python", "-m", "bench.day.guest", arm, settings, str(seconds), str(seed)]
     with tempfile.TemporaryDirectory() as folder:
-        if run("v2", command, memory_mib=GUEST_MEMORY_MIB, fetch={str(OUTPUT): folder}, timeout=seconds + 300):
+        if run(
+            "v2", command, memory_mib=GUEST_MEMORY_MIB, fetch={str(OUTPUT): folder}, timeout=seconds + 300
+        ):
             sys.exit(f"the day failed under {arm}")
         return json.loads(Path(folder, "day.json").read_text())
 

@@ -92,7 +92,9 @@ def run(stage: Stage, network: Network, host: Host, seconds: int, seed: int) -> 
     waits = zip(due, array.array("d", answers.read_bytes()), strict=True)
     return {
         "due": [round(at, 4) for at, _ in due if at >= 0],
-        "took_ms": [round((end - at) * 1000, 3) if end < math.inf else None for (at, _), end in waits if at >= 0],
+        "took_ms": [
+            round((end - at) * 1000, 3) if end < math.inf else None for (at, _), end in waits if at >= 0
+        ],
         "done": done,
         **watched,
         **stage.notes(),
@@ -119,7 +121,11 @@ def _resp(*words: str) -> str:
 
 def _start_redis(stage: Stage, network: Network, host: Host) -> None:
     settings = [f"bind {HOST}", "protected-mode no", 'save ""', "loglevel warning", 'logfile "/dev/null"']
-    settings += [f'dir "{stage.folder}/data"', "appendfsync always", f"appendonly {'yes' if host.writes else 'no'}"]
+    settings += [
+        f'dir "{stage.folder}/data"',
+        "appendfsync always",
+        f"appendonly {'yes' if host.writes else 'no'}",
+    ]
     (stage.folder / "data").mkdir(exist_ok=True)
     (stage.folder / "redis.conf").write_text("\n".join(settings))
     stage.start_service(["/usr/bin/redis-server", str(stage.folder / "redis.conf")])
@@ -144,7 +150,9 @@ def _watch(
         time.sleep(max(0.0, midnight + second - time.monotonic()))
         times, moment = psutil.cpu_times(), time.monotonic()
         if before:
-            busy.append(round(1 - (times.idle + times.iowait - before[1]) / (moment - before[0]) / os.cpu_count(), 3))
+            busy.append(
+                round(1 - (times.idle + times.iowait - before[1]) / (moment - before[0]) / os.cpu_count(), 3)
+            )
             memory.append(psutil.virtual_memory().percent)
         before = moment, times.idle + times.iowait
         for name in slots:

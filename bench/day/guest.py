@@ -66,7 +66,9 @@ class GuestStage:
 
     def _start_colod(self) -> None:
         _write(_UNITS / "colod.service", f"{sh('colodctl example unit')}\n{self._head}")
-        _write(Path("/etc/colod/colod.toml"), native.config(HOST.link, 'units = ["shop"]', 'units = ["job_*"]'))
+        _write(
+            Path("/etc/colod/colod.toml"), native.config(HOST.link, 'units = ["shop"]', 'units = ["job_*"]')
+        )
         systemctl("start", "colod")
 
         def is_ready() -> bool:
@@ -102,7 +104,12 @@ class GuestStage:
         notes: dict[str, Any] = {"service_restarts": int(systemctl("show", "--value", "-pNRestarts", "shop"))}
         notes["cpu_seconds"] = {
             path: _cpu_seconds(path)
-            for path in ("/init.scope", "/elsewhere.slice", "/system.slice/shop.service", "/system.slice/lab.service")
+            for path in (
+                "/init.scope",
+                "/elsewhere.slice",
+                "/system.slice/shop.service",
+                "/system.slice/lab.service",
+            )
         }
         if self._arm == "colod":
             notes["daemon_seconds"] = _cpu_seconds("/system.slice/colod.service")
@@ -116,7 +123,9 @@ def main(arm: str, settings: str, seconds: str, seed: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("-1000")
     OUTPUT.mkdir(parents=True)
     drive = str(guest.spare_drive)
-    sh(f"mkfs.ext4 -qF -E nodiscard,assume_storage_prezeroed=1 {drive}; mount --mkdir {drive} {OUTPUT.parent}/data")
+    sh(
+        f"mkfs.ext4 -qF -E nodiscard,assume_storage_prezeroed=1 {drive}; mount --mkdir {drive} {OUTPUT.parent}/data"
+    )
     network = day.connect(ExitStack(), HOST)
     stage = GuestStage(network, drive, arm, Static(**json.loads(settings)) if settings != "null" else None)
     with spare_drive_held(iops=HOST.drive_iops):

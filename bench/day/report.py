@@ -52,12 +52,23 @@ def by_arm(days: Sequence[Day]) -> dict[str, list[Day]]:
 def _spread(values: Iterable[float], form: str = ".0f") -> str:
     if not (found := sorted(values)):
         return ""
-    low, middle, high = (f"{value:{form}}".replace("inf", "never") for value in (found[0], median(found), found[-1]))
+    low, middle, high = (
+        f"{value:{form}}".replace("inf", "never") for value in (found[0], median(found), found[-1])
+    )
     return middle if low == high else f"{middle} ({low}-{high})"
 
 
 def _service(days: Sequence[Day]) -> Iterator[list[object]]:
-    yield ["Arm", "Days", "p50, ms", "p99, ms", "Worst seconds, % of alone", "Unanswered", "CPU, %", "Memory, %"]
+    yield [
+        "Arm",
+        "Days",
+        "p50, ms",
+        "p99, ms",
+        "Worst seconds, % of alone",
+        "Unanswered",
+        "CPU, %",
+        "Memory, %",
+    ]
     for arm, own in by_arm(days).items():
         form = ".2f" if percentile(waits(own[0]), 99) < 10 else ".1f"
         yield [

@@ -21,7 +21,9 @@ SETUPS = {
 
 
 def service_settings(sessions_mib: int) -> str:
-    return f"CPUWeight=10000\nMemoryMin={sessions_mib + 100}M\nOOMScoreAdjust=-500\nManagedOOMPreference=omit\n"
+    return (
+        f"CPUWeight=10000\nMemoryMin={sessions_mib + 100}M\nOOMScoreAdjust=-500\nManagedOOMPreference=omit\n"
+    )
 
 
 JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"

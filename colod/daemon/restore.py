@@ -48,7 +48,9 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
         jobs = [
             job.cgroup for job in journal.all(JobRecord) if job.cgroup.path.startswith(f"{top.cgroup.path}/")
         ]
-        groups = [driver.child(top.cgroup, name) for name in cgroups.primary.children(top.cgroup.path)]
+        # On v1, a kill may have left a group in only some hierarchies.
+        names = {name for tree in cgroups.trees for name in tree.children(top.cgroup.path)}
+        groups = [driver.child(top.cgroup, name) for name in sorted(names)]
         try:
             for cgroup in (*jobs, *groups, top.cgroup):
                 driver.remove(cgroup)

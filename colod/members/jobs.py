@@ -147,8 +147,8 @@ class Jobs:
         """A job may have outgrown the limits of the unit that started it, and would get that unit killed."""
         origin = self.origin(path)
         for setting in (MEMORY_MAX, PIDS_MAX):
-            if not (tree := self._cgroups.tree(setting.controller)):
-                continue
+            if not (tree := self._cgroups.tree(setting.controller)) or not tree.has(lineage(path)[0]):
+                continue  # in this hierarchy, the job never left
             in_bytes = tree.v1 and setting is MEMORY_MAX
             use = "memory.usage_in_bytes" if in_bytes else f"{setting.controller}.current"
             for level in lineage(origin.get(tree.key, "/")):

@@ -181,7 +181,7 @@ def test_a_purge_sends_a_job_back_only_if_its_old_cgroup_has_room(colod, units, 
         for mount in kernel.mounts():
             with suppress(FileNotFoundError):
                 Path(f"{mount}{home}/cgroup.procs").write_text(str(job.pid))
-    rules = 'match = [{ user = 4711 }]\ntake_from = ["*"]\n'
+    rules = 'match = [{ user = 4711 }]\ntake_from = ["*"]\ntasks_limit = 100\n'
     colod.start(f'[daemon]\ndriver = "{driver}"\n{CPU}[net]\nenabled = false\n{GROUP}{rules}')
     until(lambda: colod.group("etl")["job_count"] == 3)
     Hog(fat).do("hold", 60)
