@@ -11,20 +11,20 @@ import sys
 import time
 from contextlib import closing
 
+from bench.cost import timeslice
 from bench.cpu.loads import LOADS
 from bench.cpu.trial import percentile
-from colod.kernel import timeslice
 from tests.support.colod import CPU_ONLY, Colod
 from tests.support.feedback_cases import following_probes
 
-STOPPED, DEFAULT, SHIPPED = ARMS = "stopped, probes attached", "with the kernel's default slice", "as it is"
+STOPPED, RUNNING, LONG_SLICE = ARMS = "stopped, probes attached", "running", "running with a slice of 10 ms"
 TURN_SECONDS, GAP_SECONDS = 0.4, 0.03
 SLOW_MS = 0.5
 
 
 def _become(arm: str, pid: int) -> None:
     for thread in os.listdir(f"/proc/{pid}/task"):
-        timeslice.ask_for(0 if arm == DEFAULT else timeslice.DAEMON_SECONDS, int(thread))
+        timeslice.ask_for(0.01 if arm == LONG_SLICE else 0, int(thread))
     os.kill(pid, signal.SIGSTOP if arm == STOPPED else signal.SIGCONT)
 
 

@@ -32,7 +32,7 @@ from colod.errors import ColodError, ConfigError
 from colod.events import Events
 from colod.explain.routes import Explainer
 from colod.feature import Context
-from colod.kernel import cpus, memory, timeslice
+from colod.kernel import cpus, memory
 from colod.members.jobs import Jobs
 from colod.metrics.feature import MetricsFeature
 from colod.sense import Sensor
@@ -95,7 +95,6 @@ class App:
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
-        timeslice.ask_for(timeslice.DAEMON_SECONDS)
         gc.freeze()  # A full collection holds up every thread. Now it skips all that was imported.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))

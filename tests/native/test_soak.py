@@ -1,15 +1,10 @@
 """What the daemon holds must follow what exists now, not what has come and gone."""
 
 import json
-import os
-import platform
-import re
 import signal
 import sys
 from contextlib import closing
 from pathlib import Path
-
-import pytest
 
 from tests.support import soak
 from tests.support.colod import CPU_ONLY, SLEEP, Colod
@@ -66,17 +61,3 @@ def test_churn_and_a_storm_of_processes_leave_nothing_behind(monkeypatch):
 
         opened = until(settled, timeout=90, every=3)["opened"]
         assert "stat" in opened and not {"smaps", "smaps_rollup", "numa_maps", "maps"} & set(opened)
-
-
-@pytest.mark.skipif(
-    tuple(map(int, re.findall(r"\d+", platform.release())[:2])) < (6, 12),
-    reason="slices are fixed before 6.12",
-)
-def test_every_busy_thread_has_a_longer_slice_than_a_service(colod):
-    def slice_of(task):
-        return int(re.search(r"se\.slice +: +(\d+)", Path(task, "sched").read_text())[1])
-
-    colod.start('[groups.web]\nqos = "LS"\n')
-    tasks = Path(f"/proc/{colod.process.pid}/task")
-    longer = [task.name for task in tasks.iterdir() if slice_of(task) > slice_of(f"/proc/{os.getpid()}")]
-    assert str(colod.process.pid) in longer and len(longer) >= 3  # the loop, the keeper and the socket

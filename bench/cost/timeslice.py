@@ -5,9 +5,6 @@ import os
 import platform
 import struct
 
-# Longer than the kernel's default of at most 3 ms, so that a waking service need not wait for a tick to end.
-DAEMON_SECONDS = 0.01
-
 _SCHED_SETATTR = {"x86_64": 314, "ppc64le": 355, "aarch64": 274, "riscv64": 274, "loongarch64": 274}
 _ATTRIBUTES = struct.Struct("=II8xi4xQ16x")  # sched_attr: size, policy, nice, runtime
 
@@ -15,7 +12,7 @@ _ATTRIBUTES = struct.Struct("=II8xi4xQ16x")  # sched_attr: size, policy, nice, r
 def ask_for(seconds: float, tid: int = 0) -> None:
     """For one thread, by default the caller's, and those that it starts. Its share of the CPU stays the same.
 
-    A waking task preempts one whose slice is longer than its own. Older kernels ignore the request, and a
+    0 is the default. Older kernels ignore the request, and a
     policy that an admin has chosen is left alone.
     """
     if (number := _SCHED_SETATTR.get(platform.machine())) and os.sched_getscheduler(tid) == os.SCHED_OTHER:
