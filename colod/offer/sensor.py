@@ -39,6 +39,8 @@ class ClassSensor:
             self._paths[group.qos] += [cgroup.path for cgroup in occupied]
         self._paths[Qos.BE] = [top.path for top in layout.be_tops()]
         wanted = {path for paths in self._paths.values() for path in paths}
+        self._be_turns = deque(path for path in self._be_turns if path in wanted)
+        self._service_turns = deque(path for path in self._service_turns if path in wanted)
         self._memory = {path: used for path, used in self._memory.items() if path in wanted}
         self._fixed = {path: used for path, used in self._fixed.items() if path in wanted}
 
