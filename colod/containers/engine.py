@@ -102,7 +102,13 @@ class Engine:
 
     def inspect(self, id: str) -> tuple[Container, int] | None:
         """The container, still without its cgroup, and what is said to be its PID. None unless it runs."""
-        status, body = self._call("GET", f"/containers/{id}/json", 200, 404)
+        try:
+            status, body = self._call("GET", f"/containers/{id}/json", 200, 404)
+        except EngineError as error:
+            # Podman's answer for one that is removed during the request is a 500.
+            if error.message.endswith("no such container"):
+                return None
+            raise
         if status == 404 or not (found := _decoded(self.socket, body, _Inspected)).state.pid:
             return None
         assert self.kind and self.uid is not None
@@ -147,7 +153,7 @@ class Engine:
             return exchange
         said = ""
         with closing(exchange), suppress(EngineError):
-            said = f": {_decoded(self.socket, exchange.body(1 << 16), _Refusal).message[:200]}"
+            said = f": {_decoded(self.socket, exchange.body(1 << 16), _Refusal).message[-200:]}"
         request = f"{method} {target.partition('?')[0]}"
         raise EngineError(f"{self.socket} answered {request} with {exchange.status}{said}", "see its log")
 

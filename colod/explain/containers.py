@@ -38,7 +38,8 @@ def reasons(
             text += f", but group {group.name} comes first"
         elif taken and not inside:
             text += ", and is managed where it runs"
-            text += f"; {remedy(own, container)}" if own and (own.be or table.cpus) else ""
+            if own and (own.be or table.cpus):
+                text += f"; {remedy(own, container, world.host.controllers.get('cpu') == 1)}"
         yield fit.key, text
     if not (found or taken):
         yield None, f"no `containers` rule matches {name}"

@@ -85,14 +85,14 @@ def ended(colod, container):
 def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod, engine, guest):
     web = engine.run("web", Memory=900 * MIB)
     limited = engine.run("etl-1", **own_limits(guest))
-    before = web.limits(), limited.limits()
+    before, places = (web.limits(), limited.limits()), (web.places(), limited.places())
     assert f"{5 * MIB}" in str(before[1])
     colod.start(GROUPS + "[evict]\nhigh_percent = 75\nlow_percent = 68\n")
     hog = engine.run("hog", BATCH, RestartPolicy=ALWAYS)
     taken(colod, "web", web)
     taken(colod, "night-etl", limited, hog)
     until(lambda: kernel.read(hog.path, "cpu.idle") == "1" and memory.oom_score(hog.pid) == 900)
-    assert (web.places(), limited.places()) == (before[0]["places"], before[1]["places"])
+    assert web.places() >= places[0] and limited.places() == places[1]
     assert kernel.effective_quota(limited.pid) <= 1.5
     assert kernel.memory_limit(kernel.cgroup_of(limited.pid, "memory")) == 200 * MIB
 
@@ -123,7 +123,9 @@ def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod,
         assert colod.feature(name)["state"] == "active", colod.feature(name)
 
     assert colod.stop() == 0
-    assert (web.limits(), limited.limits()) == before
+    assert web.limits() == before[0]
+    assert limited.limits() == before[1]
+    assert web.places() >= places[0] and limited.places() == places[1]
     assert [each.state["Status"] for each in (web, limited, hog)] == ["running", "running", "exited"]
 
 
@@ -154,7 +156,7 @@ def stream(traffic, container, way):
 def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine):
     with uplink() as traffic:
         bridged = engine.run("etl-bridged", NetworkMode="bridge")
-        before = bridged.limits()
+        before, places = bridged.limits(), bridged.places()
         colod.start(net(RATE) + GROUPS)
         on_host = engine.run("etl-host", NetworkMode="host")
         taken(colod, "night-etl", bridged, on_host)
@@ -162,7 +164,7 @@ def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine):
         for container, way in ((bridged, "egress"), (bridged, "ingress"), (on_host, "egress")):
             obeys(RATE, stream(traffic, container, way))
             traffic.stop()
-        assert colod.feature("net")["problems"] == [] and bridged.places() == before["places"]
+        assert colod.feature("net")["problems"] == [] and bridged.places() >= places
 
         colod.reload(net(RATE) + GROUPS.replace('"web" }', '"etl-bridged" }'))
         taken(colod, "web", bridged)
@@ -170,7 +172,7 @@ def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine):
         traffic.stop()
         colod.kill()
         assert colod.restore().returncode == 0
-        assert "clsact" not in tc() and bridged.limits() == before
+        assert "clsact" not in tc() and bridged.limits() == before and bridged.places() >= places
 
 
 def tc():
@@ -219,8 +221,8 @@ def test_an_update_a_freeze_and_an_engine_that_hangs_or_restarts(colod, engine):
 @pytest.mark.guests(full=["v2", "v1"])
 @engines("docker", "podman", "docker+", "podman+")
 def test_the_parent_that_status_prints_works_whatever_colod_does(colod, engine, guest):
-    everything = '[groups.all]\nqos = "BE"\nmatch = [{ exe = "*/busybox" }]\ntake_from = ["*"]\n'
-    colod.start(GROUPS + everything)
+    everything = '[groups.all]\nqos = "BE"\nmatch = [{ exe = "/bin/busybox" }]\ntake_from = ["*"]\n'
+    colod.start("[cpu]\nmin_percent = 60\n" + GROUPS + everything)
     outside = engine.run("etl-outside", PidMode="host")
     places = outside.places()
     taken(colod, "night-etl", outside)
@@ -228,19 +230,23 @@ def test_the_parent_that_status_prints_works_whatever_colod_does(colod, engine, 
     parent = re.search(r"--cgroup-parent='(.*?)' \(in Compose, cgroup_parent: '\1'\)", note)[1]
     assert parent.startswith("/") == (engine.manager == "cgroupfs")
 
-    inside = engine.run("unselected", CgroupParent=parent, RestartPolicy=ALWAYS, **own_limits(guest))
+    assert ("--cpus" in note) != kernel.V2
+    limits = own_limits(guest) | ({} if kernel.V2 else {"NanoCpus": 0})
+    inside = engine.run("unselected", CgroupParent=parent, RestartPolicy=ALWAYS, **limits)
     before, home = inside.places(), colod.group("night-etl")["cgroup"]
     assert os.path.dirname(inside.path) == home
     taken(colod, "night-etl", outside, inside)
-    assert outside.places() == places and colod.group("all")["job_count"] == 0
+    assert outside.places() >= places and colod.group("all")["job_count"] == 0
     outside.call("POST", "stop?t=100")
     assert outside.state["ExitCode"] == 0
     taken(colod, "night-etl", inside)
 
     def intact():
-        assert inside.places() == before
+        assert inside.places() >= before
         assert kernel.memory_limit(kernel.cgroup_of(inside.pid, "memory")) == 200 * MIB
-        assert kernel.effective_quota(inside.pid) <= 1.5 and f"{5 * MIB}" in str(inside.limits())
+        assert f"{5 * MIB}" in str(inside.limits())
+        own = kernel.cgroup_of(inside.pid, "cpu")
+        assert kernel.quota(own) == 1.5 if kernel.V2 else kernel.read(own, "cpu.shares") == "512"
         return True
 
     systemctl("daemon-reload")

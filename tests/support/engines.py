@@ -132,14 +132,16 @@ class Container:
         ]
 
     def places(self):
-        return Path(f"/proc/{self.pid}/cgroup").read_text()
+        """The hierarchies in which it is in its own cgroup. On v1, systemd takes it out of some by itself."""
+        lines = Path(f"/proc/{self.pid}/cgroup").read_text().splitlines()
+        return {line.replace(self.id, "ID") for line in lines if self.id in line}
 
     def limits(self):
         """All that colod could have changed."""
         files = (file for mount in kernel.mounts() for file in (mount / self.path[1:]).glob("**/*.*"))
-        found = {str(file): file.read_text() for file in files if file.name in _LIMITS}
+        found = {str(file).replace(self.id, "ID"): file.read_text() for file in files if file.name in _LIMITS}
         own = {
             "score": Path(f"/proc/{self.pid}/oom_score_adj").read_text(),
             "policy": os.sched_getscheduler(self.pid),
         }
-        return found | own | {"places": self.places()}
+        return found | own

@@ -220,6 +220,13 @@ def test_no_reply_gets_past_the_client_as_anything_but_an_error_or_a_plain_name(
             assert found[0].name.isascii() and found[0].name.isprintable() and " " not in found[0].name
 
 
+def test_a_container_that_podman_loses_midway_is_gone_and_no_trouble(mock):
+    mock.replies = {
+        "/": reply_of({"message": f"container {ID} does not exist in database: no such container"}, 500)
+    }
+    assert Engine(mock.path, 30).inspect(ID) is None
+
+
 def test_events_may_arrive_in_any_pieces(mock):
     mock.replies = {}
     with closing(Engine(mock.path, 30).events()) as feed:
