@@ -56,9 +56,10 @@ def host(units):
         undo.callback(systemctl, "disable", "podman.socket")
         for kind in ("docker", "podman"):
             engine = undo.enter_context(closing(Engine(kind, "systemd")))
-            undo.callback(engine.remove_containers)
             if kind == "docker":
+                undo.callback(engine.call, "POST", "/networks/prune")
                 engine.call("POST", "/images/localhost/busybox/tag?repo=busybox")
+            undo.callback(engine.remove_containers)
         shell(f"useradd --create-home --uid {UID} ann")
         undo.callback(shell, "userdel --force --remove ann")
         undo.callback(systemctl, "stop", f"user@{UID}", f"user-runtime-dir@{UID}", f"user-{UID}.slice")
