@@ -161,7 +161,10 @@ def cgroup_parent(own: Cgroup, container: Container) -> str | None:
     """What `--cgroup-parent` has to be, which depends on the engine's cgroup manager. None if nothing will do."""
     if container.uid or os.path.dirname(container.path).endswith(".service"):
         return None
-    return own.unit if container.path.endswith(".scope") else own.path
+    if container.path.endswith(".scope"):
+        return own.unit
+    # Podman's cgroupfs manager refuses a path whose last part looks like a slice.
+    return f"{own.path}/." if container.engine == "podman" and own.unit else own.path
 
 
 def remedy(own: Cgroup, container: Container, v1: bool) -> str:

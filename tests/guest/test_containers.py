@@ -268,5 +268,7 @@ def test_the_parent_that_status_prints_works_whatever_colod_does(colod, engine, 
     end = ended(colod, inside)
     assert (end["stopped_by_engine"], end["sigkill_count"], inside.state["ExitCode"]) == (True, 0, 0)
     taken(colod, "night-etl")
+    # Podman's conmon outlives its container, and would keep the slice.
+    until(lambda: not any(file.read_text() for file in kernel.directory("", home).rglob("cgroup.procs")), 90)
     assert colod.stop() == 0
     until(lambda: not systemctl("list-units", "--plain", "--no-legend", f"{colod.prefix}*"))
