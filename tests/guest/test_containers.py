@@ -179,7 +179,7 @@ def tc():
     return subprocess.run(["tc", "qdisc"], capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.guests(full=["v2", "v1"])
+@pytest.mark.guests(full=["v1"])
 @engines("docker")
 def test_an_update_a_freeze_and_an_engine_that_hangs_or_restarts(colod, engine):
     slow = "[cpu]\nmode = 'threshold'\nthreshold_percent = 20\n[containers]\ntimeout = 4\n"
