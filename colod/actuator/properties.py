@@ -117,6 +117,7 @@ class Properties:
         ours = (*weight.ours, _DEFAULT_WEIGHT)
         with suppress(JournalError):  # colod is stopping
             self._journal.put(msgspec.structs.replace(weight, ours=ours))
+        self._before()
         self._systemd.set(
             weight.cgroup.unit or "", [Property(weight.name, weight.signature, _DEFAULT_WEIGHT)]
         )
