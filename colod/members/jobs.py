@@ -1,6 +1,7 @@
 """Moves processes into jobs and out again. Where each came from is in the journal before it moves."""
 
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -19,6 +20,8 @@ from colod.systemd.bus import booted
 
 MAX_JOBS = 10_000
 _RELEASE_ROUNDS = 10
+# A hung bus takes its whole time limit for each job, and a pass that lasts minutes would trip the watchdog.
+_ANNOUNCE_SECONDS = 5.0
 _SYSTEMD = "name=systemd"
 
 
@@ -93,8 +96,11 @@ class Jobs:
         """Gives each job that was started `at_once` its scope, unless it has ended since."""
         with self.moving:
             records = [record for record in self._journal.all(JobRecord) if record.unannounced]
+        deadline = time.monotonic() + _ANNOUNCE_SECONDS
         for record in records:
             path = record.cgroup.path
+            if time.monotonic() > deadline and self.pids_at(path):
+                continue  # the next pass
             with suppress(OSError, ColodError):  # that process has ended, or systemd is away: the next pass
                 for process in map(identify, self.pids_at(path)[:1]):
                     if not is_within(self.place(process.pid), path):

@@ -1,0 +1,26 @@
+"""Jobs that wait for their scope, while systemd does not answer."""
+
+import os
+from types import SimpleNamespace
+
+from colod.actuator.journal import JobRecord, Journal
+from colod.members import jobs
+from colod.model.layout import Cgroup
+from colod.systemd.bus import TIMEOUT, BusError
+
+
+def test_a_hung_bus_costs_a_pass_one_wait_and_ended_jobs_still_go(tmp_path, monkeypatch):
+    asked, journal = [], Journal(tmp_path / "journal")
+    monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: len(asked) * TIMEOUT))
+
+    def hang(job, pid):
+        asked.append(job.path)
+        raise BusError("systemd did not answer")
+
+    primary = SimpleNamespace(v1=False, key="", pids=lambda path: [] if "ended" in path else [os.getpid()])
+    cgroups = SimpleNamespace(primary=primary, locate=lambda pid: {"": "/be/etl/job"})
+    for number, name in enumerate(("job", "job", "job", "ended")):
+        journal.put(JobRecord(Cgroup(f"/be/etl/{name}"), str(number), {}, "rules", True))
+    jobs.Jobs(SimpleNamespace(cgroups=cgroups, announce=hang), journal, None).announce()
+    assert len(asked) == 1
+    assert [record.unannounced for record in journal.all(JobRecord)] == [True, True, True, False]
