@@ -9,7 +9,7 @@ HOURS = (35, 25, 18, 15, 15, 18, 28, 42, 58, 68, 74, 78, 80, 78, 74, 72, 74, 80,
 # At these hours half of the peak comes on top, at once and for half an hour.
 SPIKES = (4.0, 12.0, 20.0)
 SPIKE_HEIGHT, SPIKE_HOURS = 0.5, 0.5
-SESSION_SECONDS = 15
+SESSION_SECONDS = 25
 TABLE_SECONDS = 10  # how long a memory job uses its table
 RETRY_SECONDS = 5  # a slot that has lost its job rests for this long
 WARM_UP = 4.0  # seconds before midnight, which are not counted
@@ -38,24 +38,24 @@ class Host:
 GUEST_MEMORY_MIB = 2048
 HOSTS = {
     "guest": Host(
-        link=10_000_000,
-        reads=300,
+        link=6_000_000,
+        reads=200,
         reply_bytes=1400,
-        loops=500,
+        loops=200,
         slots={"cpu": 3, "memory": 10, "disk": 1, "net": 2},
         hash_rounds=20_000_000,
-        upload_bytes=500_000,
-        writes=30,
+        upload_bytes=300_000,
+        writes=20,
         sessions_mib=800,
-        drive_iops=400,
-        scan_reads=500,
+        drive_iops=300,
+        scan_reads=300,
         table_mib=128,
     ),
     "native": Host(
         link=200_000_000,
         reads=3000,
         reply_bytes=2800,
-        loops=20_000,
+        loops=12_000,
         slots={"cpu": 4, "net": 4},
         hash_rounds=20_000_000,
         upload_bytes=4_000_000,

@@ -9,14 +9,14 @@ from bench.day.shape import SINK_PORT
 class Static:
     memory_slots: int = 6
     memory_max_mib: int = 850
-    read_iops: int = 250
-    net_percent: int = 45  # batch's cap, of the link
+    read_iops: int = 170
+    net_percent: int = 40  # batch's cap, of the link
     net_borrows: int = 0  # 1: that is instead the cap on all traffic, and batch gets what the service leaves
 
 
 SETUPS = {
-    "guest": {"static": Static(), "static-htb": Static(net_percent=95, net_borrows=1)},
-    "native": {"static": Static(), "static-htb": Static(net_percent=95, net_borrows=1)},
+    "guest": {"static": Static(), "static-htb": Static(net_percent=88, net_borrows=1)},
+    "native": {"static": Static(), "static-htb": Static(net_percent=88, net_borrows=1)},
 }
 
 

@@ -4,6 +4,7 @@ tbf 2:               only on a slow link, and only to split GSO packets
   htb 1:, class 1:1  the ceiling
     1:11 1:12 1:13   a lane for each priority, which share the ceiling by weight
       fq_codel       or bfifo, where the kernel lacks it
+    1:14             the spillway, which drops what comes while the link is backed up
 """
 
 import errno
@@ -16,6 +17,7 @@ _HTB, _CEILING, _TBF = 0x1_0000, 0x1_0001, 0x2_0000
 _ROOT = 0xFFFF_FFFF
 _WEIGHTS = {0x1_0011: 16, 0x1_0012: 4, 0x1_0013: 1}
 _DEFAULT_LANE = 0x12
+_SPILLWAY = 0x1_0014
 _GSO_BYTES = 1 << 16
 _ETHERNET_HEADER = 14
 _LEAST_RATE = 8000
@@ -72,6 +74,8 @@ class Queue:
                 self.fair = True
             if not self.fair:
                 ip.tc("add", "bfifo", index, 0, parent=lane, limit=fifo)
+        ip.tc("add-class", "htb", index, _SPILLWAY, parent=_CEILING, **self._limits(_LEAST_RATE))
+        ip.tc("add", "bfifo", index, 0, parent=_SPILLWAY, limit=1)
         ip.tc("add-filter", "bpf", index, 1, parent=_HTB, prio=1, fd=lane_program, name="lane")
 
     def _burst(self, rate: int) -> int:
@@ -94,7 +98,7 @@ class Queue:
             return False
         with self._rtnl.doing(f"read the rate of {self.name}") as ip:
             classes = {found["handle"]: found for found in ip.get_classes(self.index)}
-        if not classes.keys() >= {_CEILING, *_WEIGHTS} or classes[_CEILING].get("kind") != "htb":
+        if not classes.keys() >= {_CEILING, _SPILLWAY, *_WEIGHTS} or classes[_CEILING].get("kind") != "htb":
             return False
         options = classes[_CEILING].get_attr("TCA_OPTIONS")
         shown = options.get_attr("TCA_HTB_RATE64") or options.get_attr("TCA_HTB_PARMS")["rate"]

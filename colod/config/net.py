@@ -4,7 +4,18 @@ import re
 from typing import Annotated
 
 from colod.config import quantities
-from colod.config.keys import BIT_RATE, BOOLEAN, PERCENT, FeatureTable, InvalidError, Key, Kind, Table, text
+from colod.config.keys import (
+    BIT_RATE,
+    BOOLEAN,
+    DURATION,
+    PERCENT,
+    FeatureTable,
+    InvalidError,
+    Key,
+    Kind,
+    Table,
+    text,
+)
 
 _CODE_POINTS = (
     {"le": 1, "ef": 46}
@@ -75,6 +86,13 @@ class Net(FeatureTable, frozen=True):
         10.0
     )
     dscp: Dscp = Dscp()
+    max_delay: Annotated[
+        float,
+        Key(
+            DURATION.within("100us", "10s"),
+            "BE's outgoing packets are dropped while a link is this far behind.",
+        ),
+    ] = 0.001
 
     def __post_init__(self) -> None:
         if self.min_percent > self.max_percent:

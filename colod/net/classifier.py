@@ -16,7 +16,8 @@ CLASS_BASE = 0xC010_0000
 LEASE_SECONDS = 10
 
 _LINK = struct.Struct("=QIB???8s")
-_USAGE = struct.Struct("=4Q")
+_USAGE = struct.Struct("=4Q8x")
+_WIRE = struct.Struct("=3Q")
 _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
 
@@ -46,6 +47,8 @@ class Classifier:
             self.programs = {name: loaded.program_fd(name) for name in ("egress", "ingress", "lane")}
             self._links = Map(loaded.map_fd("links"), _LINK.size)
             self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
+            self._wires = Map(loaded.map_fd("wires"), _WIRE.size)
+            self._guarded: dict[int, tuple[int, int, float]] = {}  # by link
             self.cgroups = KindTable(loaded.map_fd("cgroups")) if v2 else None
             self.adopted = KindTable(loaded.map_fd("adopted")) if v2 else None
 
@@ -67,7 +70,20 @@ class Classifier:
         )
         self._links.set(_WORD.pack(link.index), value)
 
+    def guard(self, link: Link, queue: int, rate: int, delay: float) -> None:
+        """Has the ifb `queue` refuse BE's packets while a link of this rate would be over `delay` behind."""
+        if self._guarded.get(link.index) != (queue, rate, delay):
+            self.unguard(link)
+            self._wires.set(_WORD.pack(queue), _WIRE.pack(8 * 10**15 // rate, round(delay * 1e9), 0))
+            self._guarded[link.index] = queue, rate, delay
+
+    def unguard(self, link: Link) -> None:
+        if guarded := self._guarded.pop(link.index, None):
+            with suppress(OSError):
+                self._wires.discard(_WORD.pack(guarded[0]))
+
     def remove(self, link: Link) -> None:
+        self.unguard(link)
         for table in (self._links, self._usage):
             with suppress(OSError):
                 table.discard(_WORD.pack(link.index))

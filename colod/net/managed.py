@@ -75,6 +75,15 @@ class ManagedLink:
             self._record(way, state.rate, sample)
             self._tape.put("link", now, self.plan, way, sample, state.rate)
         self._direct(config, paused, now)
+        self._guard(config)
+
+    def _guard(self, config: Net) -> None:
+        link, state, queue = self.plan.link, self._ceilings.get(Way.EGRESS), self.hooks.queues.get(Way.EGRESS)
+        band = self.plan.bands.get(Way.EGRESS)
+        if state and queue and band and (delay := ceiling.allowed_delay(state, config, band, link.mtu)):
+            self._classifier.guard(link, queue.index, band.rate, delay)
+        else:
+            self._classifier.unguard(link)
 
     def _direct(self, config: Net, paused: bool, now: float) -> None:
         queues = self.hooks.queues

@@ -62,6 +62,27 @@ def test_be_gets_what_services_leave(network, colod, traffic, way):
     obeys(RATE, *batch)
 
 
+def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod, traffic):
+    network.connect()
+    colod.start(net(RATE))
+    until(colod.side)
+    batch = traffic.job(in_batch(colod))
+
+    def beside_a_service():
+        obeys(RATE, batch)
+        colod.process.send_signal(signal.SIGSTOP)
+        service = traffic.service(RATE * 3 // 4)
+        got = rates(batch, service, seconds=2)
+        service.close()
+        colod.process.send_signal(signal.SIGCONT)
+        return got
+
+    guarded, served = beside_a_service()
+    assert guarded < 0.4 * RATE < served
+    colod.reload(net(RATE, 'max_delay = "10s"'))
+    assert beside_a_service()[0] > 0.5 * RATE
+
+
 def test_pause_observe_reload_and_off(network, colod, traffic):
     before = network.connect().host.state()
     colod.start(net(RATE, 'max_percent = 50\ndscp = { be = "CS1" }'))

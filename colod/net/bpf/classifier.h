@@ -18,6 +18,11 @@ enum { TCP = 6, UDP = 17 };
 #define IPV4 __builtin_bswap16(0x0800)
 #define IPV6 __builtin_bswap16(0x86dd)
 #define LANE_CLASS 0x10010
+/* The lane that takes nothing. */
+#define SPILLWAY 4
+/* A CPU adds what it has sent to the shared estimate only once that comes to so much of the link's time. */
+#define WIRE_BATCH_NS 50000
+#define LONGEST_BACKLOG 10 /* times what is allowed */
 #define ETHERNET_HEADER 14
 /* Ethernet, IP and TCP headers, which a GSO packet holds once for all its segments. */
 #define SEGMENT_HEADERS 66
@@ -48,6 +53,11 @@ struct link {
 };
 struct usage {
 	struct { u64 be, others; } bytes[2];
+	u64 untold; /* bytes sent that the wire's estimate lacks */
+};
+/* An estimate of the queue at the bottleneck, from what has been sent towards it. */
+struct wire {
+	u64 femtoseconds_a_byte, allowed_ns, empty_at;
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -60,6 +70,7 @@ struct sighting {
 
 MAP(links, HASH, u32, struct link, 1024, NO_PREALLOC);
 MAP(usage, PERCPU_HASH, u32, struct usage, 1024, NO_PREALLOC);
+MAP(wires, HASH, u32, struct wire, 1024, NO_PREALLOC); /* by the egress ifb device */
 MAP(flows, LRU_HASH, struct flow, struct sighting, 16384, 0);
 
 static long (*const bpf_skb_store_bytes)(void *skb, u32 at, const void *from, u32 size, u64 flags) = (void *)9;
@@ -74,8 +85,26 @@ INLINE int is_be(u32 kind)
 	return kind && kind <= LAST_BE_KIND;
 }
 
+/* CPUs race here. A lost update only makes the estimate a little short. */
+INLINE void load_wire(u32 queue, struct usage *used, u64 bytes)
+{
+	struct wire *wire = bpf_map_lookup_elem(&wires, &queue);
+	u64 takes, now, empty_at, latest;
+
+	if (!wire)
+		return;
+	used->untold += bytes;
+	if ((takes = used->untold * wire->femtoseconds_a_byte / 1000000) < WIRE_BATCH_NS)
+		return;
+	used->untold = 0;
+	now = bpf_ktime_get_ns();
+	empty_at = (wire->empty_at > now ? wire->empty_at : now) + takes;
+	latest = now + LONGEST_BACKLOG * wire->allowed_ns;
+	wire->empty_at = empty_at < latest ? empty_at : latest;
+}
+
 /* BE is counted as its queue counts, and the rest as the wire does. */
-INLINE void count(struct packet *skb, int way, int be)
+INLINE void count(struct packet *skb, struct link *link, int way, int be)
 {
 	u32 index = skb->ifindex, segments = skb->gso_segs ?: 1;
 	u64 bytes = skb->len + (segments - 1) * SEGMENT_HEADERS;
@@ -85,6 +114,8 @@ INLINE void count(struct packet *skb, int way, int be)
 		used->bytes[way].be += bytes;
 	else if (used)
 		used->bytes[way].others += bytes + segments * FRAMING;
+	if (used && way == EGRESS)
+		load_wire(link->queue, used, bytes + segments * FRAMING);
 }
 
 /* Fills in a zeroed flow, and tells whether the packet belongs to one. */
@@ -178,7 +209,7 @@ SEC("tc") int egress(struct packet *skb)
 		return PASS;
 	if (link->queue && skb->ingress_ifindex == link->queue) {
 		/* Back from the queue, flagged to skip one action. That has to be ours, not the next device's. */
-		count(skb, EGRESS, 1);
+		count(skb, link, EGRESS, 1);
 		return MATCH;
 	}
 	kind = (kind_of(skb) ?: skb->tc_index & TAGGED ? skb->tc_index : 0) % KINDS;
@@ -192,7 +223,7 @@ SEC("tc") int egress(struct packet *skb)
 			return MATCH;
 		}
 	}
-	count(skb, EGRESS, is_be(kind));
+	count(skb, link, EGRESS, is_be(kind));
 	return PASS;
 }
 
@@ -214,18 +245,23 @@ SEC("tc") int ingress(struct packet *skb)
 	if (read_flow(skb, link->header, INGRESS, &flow))
 		seen = bpf_map_lookup_elem(&flows, &flow);
 	if (!seen || (now = bpf_ktime_get_ns()) > seen->time + FLOW_NS) {
-		count(skb, INGRESS, 0);
+		count(skb, link, INGRESS, 0);
 		return PASS;
 	}
-	count(skb, INGRESS, 1);
+	count(skb, link, INGRESS, 1);
 	if (!link->shaped[INGRESS] || now >= link->lease)
 		return PASS;
 	skb->tc_index = seen->kind;
 	return MATCH;
 }
 
-/* Inside the queue: the HTB class of the packet's priority. */
+/* Inside the queue: the HTB class of the packet's priority, unless the link is backed up. */
 SEC("tc") int lane(struct packet *skb)
 {
+	u32 index = skb->ifindex;
+	struct wire *wire = bpf_map_lookup_elem(&wires, &index);
+
+	if (wire && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns)
+		return LANE_CLASS + SPILLWAY;
 	return LANE_CLASS + skb->tc_index;
 }
