@@ -40,9 +40,10 @@ class Cgroup:
         name, value = ("cpu.shares", "2") if self.is_v1 else ("cpu.weight", "1")
         (self.cpu / name).write_text(value)
 
-    def highest_weight(self) -> None:
-        name, value = ("cpu.shares", "102400") if self.is_v1 else ("cpu.weight", "10000")
-        (self.cpu / name).write_text(value)
+    def weight(self, weight: int) -> None:
+        """As v2 counts it."""
+        name, value = ("cpu.shares", weight * 1024 // 100) if self.is_v1 else ("cpu.weight", weight)
+        (self.cpu / name).write_text(str(value))
 
     def idle(self) -> None:
         (self.cpu / "cpu.idle").write_text("1")

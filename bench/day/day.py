@@ -40,7 +40,7 @@ class Stage(Protocol):
     def is_busy(self, name: str) -> bool: ...
 
     def elsewhere(self, command: list[str]) -> list[str]:
-        """For what stands in for other machines: the command, made to run ahead of all else."""
+        """For what stands in for other machines: the command, made to run in a top-level cgroup of its own."""
 
     def notes(self) -> dict[str, Any]:
         """What else is worth keeping when the day is over."""

@@ -46,7 +46,7 @@ class GuestStage:
         self._head = f"[Service]\nNetworkNamespacePath=/proc/{network.host.pid}/ns/net\n"
         self._service = self._job = ""
         self._slice = "/system.slice"
-        _write(_UNITS / "elsewhere.slice", "[Slice]\nCPUWeight=10000\n")
+        _write(_UNITS / "elsewhere.slice", "[Slice]\nCPUWeight=100\n")
         _write(_UNITS / "elsewhere.service", "[Service]\nSlice=elsewhere.slice\nExecStart=sleep infinity\n")
         if fixed:
             self._set_static(fixed)
@@ -56,7 +56,7 @@ class GuestStage:
 
     def _set_static(self, fixed: Static) -> None:
         self.slots = self.slots | {"memory": fixed.memory_slots}
-        self._service, self._job = static.service_settings(HOST.sessions_mib), static.JOB_SETTINGS
+        self._service, self._job = static.service_settings(fixed, HOST.sessions_mib), static.JOB_SETTINGS
         self._slice = "/batch.slice"
         for name, text in static.slices(fixed, self.drive, HOST.sessions_mib).items():
             _write(_UNITS / f"{name}.d/static.conf", text)

@@ -35,7 +35,6 @@ class NativeStage:
         self.slots = {} if arm == "alone" else HOST.slots
         self._managed = arm == "colod"
         self._cgroups = {role: stack.enter_context(cgroup(role)) for role in ("shop", "batch", "elsewhere")}
-        self._cgroups["elsewhere"].highest_weight()
         self._colod = NetColod(network.host, 'driver = "cgroupfs"\n', _CPU_AND_NET)
         self.folder = self._colod.folder
         stack.enter_context(redirect_stdout(io.StringIO()))  # the daemon's log
@@ -43,7 +42,7 @@ class NativeStage:
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         if static:
             self._cgroups["batch"].idle()
-            self._cgroups["shop"].highest_weight()
+            self._cgroups["shop"].weight(static.service_weight)
             network.host.tc(*tc_commands(static, HOST.link))
         if self._managed:
             self._colod.start(config(HOST.link))

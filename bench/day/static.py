@@ -7,6 +7,7 @@ from bench.day.shape import SINK_PORT
 
 @dataclass(frozen=True)
 class Static:
+    service_weight: int = 10000
     memory_slots: int = 6
     memory_max_mib: int = 850
     read_iops: int = 170
@@ -20,10 +21,8 @@ SETUPS = {
 }
 
 
-def service_settings(sessions_mib: int) -> str:
-    return (
-        f"CPUWeight=10000\nMemoryMin={sessions_mib + 100}M\nOOMScoreAdjust=-500\nManagedOOMPreference=omit\n"
-    )
+def service_settings(static: Static, sessions_mib: int) -> str:
+    return f"CPUWeight={static.service_weight}\nMemoryMin={sessions_mib + 100}M\nOOMScoreAdjust=-500\nManagedOOMPreference=omit\n"
 
 
 JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"

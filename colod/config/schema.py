@@ -52,6 +52,13 @@ class Daemon(Table, frozen=True):
     rescan: Annotated[
         float, Key(keys.DURATION.within("1s", "1h"), "How often `match` rules are run over every process.")
     ] = 30.0
+    tick_cpu_percent: Annotated[
+        float,
+        Key(
+            keys.PERCENT.within("0.1%", 100),
+            "While all CPUs are busy, ticks come as seldom as once a second to stay within this much of one.",
+        ),
+    ] = 4.0
 
 
 class Node(Table, frozen=True):

@@ -11,6 +11,7 @@ from functools import partial
 import structlog
 
 from colod.actuator.values import Values
+from colod.daemon import pace
 from colod.daemon.wakeup import Wakeup
 from colod.feature import Feature
 from colod.model.layout import World
@@ -33,6 +34,7 @@ class Loop:
         self.ticks = 0
         self.stopping = False
         self._sensor = sensor
+        self._pace = pace.Pace()
         self._values = values
         self._paused = paused
         self._poll = select.epoll()
@@ -71,9 +73,9 @@ class Loop:
         try:
             while not self.stopping:
                 if (now := time.monotonic()) >= due:
-                    due = now + world().config.daemon.tick
                     if self._tick(now):
                         ticked(now)
+                    due = now + max(world().config.daemon.tick, self._pace.seconds)
                 while self._timers and self._timers[0][0] <= now:
                     self._ask(*heapq.heappop(self._timers)[2:])
                 self._sleep(min(due, self._timers[0][0]) if self._timers else due)
@@ -95,7 +97,7 @@ class Loop:
             self._posted.popleft()()
 
     def _tick(self, now: float) -> bool:
-        world, paused = self._world(), self._paused()
+        world, paused, began = self._world(), self._paused(), time.thread_time()
         try:
             snapshot = self._sensor.sample(world, now)
         except OSError:
@@ -108,6 +110,8 @@ class Loop:
                 self.failures.pop(feature.name, None)
         self._values.verify_some()
         self.ticks += 1
+        busy = snapshot.busy / max(1, len(world.host.cpus))
+        self._pace = pace.step(self._pace, world.config.daemon, time.thread_time() - began, busy)
         return True
 
     def _ask(self, feature: Feature, react: Reaction) -> bool:

@@ -10,8 +10,6 @@ _BUSY_SHARE = 0.1
 # A change of less than this share of the ceiling is not worth a write.
 _DEAD_BAND = 0.02
 _RAISE_SECONDS = 1.0
-# On a slow link, a queue of this many frames is only the coming and going of single packets.
-_HARMLESS_FRAMES = 6
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -54,13 +52,6 @@ def step(state: Ceiling | None, config: Net, band: Band, sample: Sample) -> Ceil
     if room > rate * (1 + (_DEAD_BAND / 10 if near_top else _DEAD_BAND)):
         rate = _within(band, min(room, rate + band.rate * config.recover_percent / 100))
     return Ceiling(rate, sample.time)
-
-
-def allowed_delay(state: Ceiling, config: Net, band: Band, mtu: int) -> float | None:
-    """The backlog at the bottleneck from which BE's packets are refused. None at the floor, which is BE's due."""
-    if state.rate <= band.least:
-        return None
-    return max(config.max_delay, _HARMLESS_FRAMES * 8 * mtu / band.rate)
 
 
 def _within(band: Band, rate: float) -> int:

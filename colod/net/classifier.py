@@ -17,7 +17,7 @@ LEASE_SECONDS = 10
 
 _LINK = struct.Struct("=QIB???8s")
 _USAGE = struct.Struct("=4Q8x")
-_WIRE = struct.Struct("=3Q")
+_WIRE = struct.Struct("=4Q")
 _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
 
@@ -74,8 +74,13 @@ class Classifier:
         """Has the ifb `queue` refuse BE's packets while a link of this rate would be over `delay` behind."""
         if self._guarded.get(link.index) != (queue, rate, delay):
             self.unguard(link)
-            self._wires.set(_WORD.pack(queue), _WIRE.pack(8 * 10**15 // rate, round(delay * 1e9), 0))
+            self._wires.set(_WORD.pack(queue), _WIRE.pack(8 * 10**15 // rate, round(delay * 1e9), 0, 0))
             self._guarded[link.index] = queue, rate, delay
+
+    def spilled(self, link: Link) -> int:
+        """The packets refused since the guard last changed."""
+        guarded = self._guarded.get(link.index)
+        return _WIRE.unpack(self._wires.get(_WORD.pack(guarded[0])))[3] if guarded else 0
 
     def unguard(self, link: Link) -> None:
         if guarded := self._guarded.pop(link.index, None):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from colod.config.net import Net
 from colod.events import Events
-from colod.net import ceiling
+from colod.net import ceiling, spillway
 from colod.net.ceiling import Ceiling, Sample
 from colod.net.classifier import LEASE_SECONDS, Classifier
 from colod.net.kinds import marks
@@ -46,6 +46,7 @@ class ManagedLink:
         self._recorded: dict[Way, tuple[float, int]] = {}
         self._directed: tuple[object, ...] = ()
         self._renew_at = 0.0
+        self._spillway = spillway.Spillway()
         self._usage = time.monotonic(), classifier.usage(plan.link)
         self._compared = {way: (carried, 0) for way, carried in hooks.carried().items()}
         self._bypassed: dict[Way, bool] = {}
@@ -75,15 +76,17 @@ class ManagedLink:
             self._record(way, state.rate, sample)
             self._tape.put("link", now, self.plan, way, sample, state.rate)
         self._direct(config, paused, now)
-        self._guard(config)
+        self._guard(config, now)
 
-    def _guard(self, config: Net) -> None:
+    def _guard(self, config: Net, now: float) -> None:
         link, state, queue = self.plan.link, self._ceilings.get(Way.EGRESS), self.hooks.queues.get(Way.EGRESS)
-        band = self.plan.bands.get(Way.EGRESS)
-        if state and queue and band and (delay := ceiling.allowed_delay(state, config, band, link.mtu)):
-            self._classifier.guard(link, queue.index, band.rate, delay)
-        else:
-            self._classifier.unguard(link)
+        if state and queue:
+            band, spilled = self.plan.bands[Way.EGRESS], self._classifier.spilled(link)
+            self._spillway = spillway.step(self._spillway, config, band, link.mtu, state.rate, spilled, now)
+            if self._spillway.delay:
+                self._classifier.guard(link, queue.index, band.rate, self._spillway.delay)
+                return
+        self._classifier.unguard(link)
 
     def _direct(self, config: Net, paused: bool, now: float) -> None:
         queues = self.hooks.queues

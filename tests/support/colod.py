@@ -59,7 +59,8 @@ class Colod:
             # Nor may a selector lead to this machine's engines: a test names the sockets of its own.
             (self.folder / "colod.d" / "00-shared.toml").write_text("[containers]\nsockets = []\n")
         self.config.write_text(
-            f'[daemon]\nsocket = "{self.socket}"\nstate_dir = "{self.folder}/state"\nprefix = "{self.prefix}"\n{base}'
+            f'[daemon]\nsocket = "{self.socket}"\nstate_dir = "{self.folder}/state"\nprefix = "{self.prefix}"\n'
+            f"tick_cpu_percent = 100\n{base}"  # or an emulated daemon would slow its ticks
         )
 
     def configure(self, text):

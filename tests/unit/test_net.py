@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from colod.config.convert import convert
 from colod.config.keys import InvalidError
 from colod.config.net import Net
-from colod.net import ceiling
+from colod.net import ceiling, spillway
 from colod.net.ceiling import Sample
 from colod.net.links import default_routes, vlan_parents
 from colod.net.plan import Band, Link, Way, plan
@@ -145,3 +145,18 @@ def test_vlan_parents():
         "v7  | 7  | bond0\n",
     ]
     assert vlan_parents(lines) == {"v7": "bond0"}
+
+
+def test_drops_that_no_cut_follows_raise_the_spillways_mark():
+    band = Band(10**9, 10**7, 10**9)
+
+    def after(state, ceiling, spilled, now):
+        return spillway.step(state, Net(), band, 1500, ceiling, spilled, now)
+
+    calm = after(spillway.Spillway(), 9 * 10**8, 0, 0.0)
+    stepped = after(after(calm, 4 * 10**8, 50, 0.2), 4 * 10**8, 60, 0.4)
+    assert calm.delay == stepped.delay == 0.001
+    bursty = after(after(stepped, 4 * 10**8, 70, 0.6), 4 * 10**8, 5, 0.8)
+    assert bursty.delay == after(bursty, 4 * 10**8, 0, 30.0).delay == 0.004
+    assert after(bursty, 4 * 10**8, 0, 31.0).delay == 0.002
+    assert after(calm, band.least, 0, 0.2).delay is None

@@ -57,7 +57,7 @@ struct usage {
 };
 /* An estimate of the queue at the bottleneck, from what has been sent towards it. */
 struct wire {
-	u64 femtoseconds_a_byte, allowed_ns, empty_at;
+	u64 femtoseconds_a_byte, allowed_ns, empty_at, spilled;
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -261,7 +261,9 @@ SEC("tc") int lane(struct packet *skb)
 	u32 index = skb->ifindex;
 	struct wire *wire = bpf_map_lookup_elem(&wires, &index);
 
-	if (wire && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns)
+	if (wire && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns) {
+		wire->spilled++;
 		return LANE_CLASS + SPILLWAY;
+	}
 	return LANE_CLASS + skb->tc_index;
 }
