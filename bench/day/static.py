@@ -22,7 +22,11 @@ SETUPS = {
 
 
 def service_settings(static: Static, sessions_mib: int) -> str:
-    return f"CPUWeight={static.service_weight}\nMemoryMin={sessions_mib + 100}M\nOOMScoreAdjust=-500\nManagedOOMPreference=omit\n"
+    return f"""CPUWeight={static.service_weight}
+MemoryMin={sessions_mib + 100}M
+OOMScoreAdjust=-500
+ManagedOOMPreference=omit
+"""
 
 
 JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"
