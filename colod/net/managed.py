@@ -76,13 +76,15 @@ class ManagedLink:
             self._record(way, state.rate, sample)
             self._tape.put("link", now, self.plan, way, sample, state.rate)
         self._direct(config, paused, now)
-        self._guard(config, now)
+        self._guard(config)
 
-    def _guard(self, config: Net, now: float) -> None:
+    def _guard(self, config: Net) -> None:
         link, state, queue = self.plan.link, self._ceilings.get(Way.EGRESS), self.hooks.queues.get(Way.EGRESS)
         if state and queue:
             band, spilled = self.plan.bands[Way.EGRESS], self._classifier.spilled(link)
-            self._spillway = spillway.step(self._spillway, config, band, link.mtu, state.rate, spilled, now)
+            self._spillway = spillway.step(
+                self._spillway, config, band, link.mtu, state.rate, spilled, self._samples[Way.EGRESS]
+            )
             if self._spillway.delay:
                 self._classifier.guard(link, queue.index, band.rate, self._spillway.delay)
                 return

@@ -1,18 +1,20 @@
 """How far a link may fall behind before the kernel drops BE's outgoing packets. No I/O, no clock.
 
 The drops bridge the time from a step in the services' load to the next cut. Services that send in bursts back
-the link up all the time, and BE's connections would collapse, so drops that no cut follows raise the mark.
+the link up all the time, and BE's connections would collapse, so drops that starve BE raise the mark.
 """
 
 import msgspec
 
 from colod.config.net import Net
+from colod.net.ceiling import Sample
 from colod.net.plan import Band
 
 # On a slow link, a queue of this many frames is only the coming and going of single packets.
 _HARMLESS_FRAMES = 6
 _REAL_CUT = 0.85
-_CALM_SECONDS = 30.0
+_STARVED = 0.6  # of the ceiling
+_CALM_SECONDS = 10.0
 _LARGEST_FACTOR = 1024
 
 
@@ -26,10 +28,10 @@ class Spillway(msgspec.Struct, frozen=True):
 
 
 def step(
-    old: Spillway, config: Net, band: Band, mtu: int, ceiling: int, spilled: int, now: float
+    old: Spillway, config: Net, band: Band, mtu: int, ceiling: int, spilled: int, sample: Sample
 ) -> Spillway:
-    cut, factor = ceiling < old.ceiling * _REAL_CUT, old.factor
-    if spilled > old.spilled and not (cut or old.just_cut):
+    cut, factor, now = ceiling < old.ceiling * _REAL_CUT, old.factor, sample.time
+    if spilled > old.spilled and sample.be < ceiling * _STARVED and not (cut or old.just_cut):
         factor = min(_LARGEST_FACTOR, 2 * factor)
     elif now - old.since >= _CALM_SECONDS:
         factor = max(1, factor // 2)

@@ -147,16 +147,17 @@ def test_vlan_parents():
     assert vlan_parents(lines) == {"v7": "bond0"}
 
 
-def test_drops_that_no_cut_follows_raise_the_spillways_mark():
+def test_drops_that_starve_be_raise_the_spillways_mark():
     band = Band(10**9, 10**7, 10**9)
 
-    def after(state, ceiling, spilled, now):
-        return spillway.step(state, Net(), band, 1500, ceiling, spilled, now)
+    def after(state, ceiling, spilled, now, be=0):
+        return spillway.step(state, Net(), band, 1500, ceiling, spilled, Sample(now, be, 0))
 
     calm = after(spillway.Spillway(), 9 * 10**8, 0, 0.0)
     stepped = after(after(calm, 4 * 10**8, 50, 0.2), 4 * 10**8, 60, 0.4)
     assert calm.delay == stepped.delay == 0.001
     bursty = after(after(stepped, 4 * 10**8, 70, 0.6), 4 * 10**8, 5, 0.8)
-    assert bursty.delay == after(bursty, 4 * 10**8, 0, 30.0).delay == 0.004
-    assert after(bursty, 4 * 10**8, 0, 31.0).delay == 0.002
+    assert bursty.delay == after(bursty, 4 * 10**8, 0, 10.0).delay == 0.004
+    assert after(bursty, 4 * 10**8, 0, 11.0).delay == 0.002
+    assert after(stepped, 4 * 10**8, 70, 0.6, be=3 * 10**8).delay == 0.001
     assert after(calm, band.least, 0, 0.2).delay is None
