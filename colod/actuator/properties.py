@@ -127,10 +127,11 @@ class Properties:
         unit, changed, ours = record.cgroup.unit or "", False, True
         with suppress(NoSuchUnitError):
             # For an unloaded unit without a cgroup, removing a drop-in of colod's own is enough.
-            present = self._cgroups is not None and self._cgroups.primary.has(record.cgroup.path)
+            inode = self._cgroups.primary.inode(record.cgroup.path) if self._cgroups else 0
+            present = bool(inode)
             current = self._get(unit, record.name, load=present or not record.drop_in)
             ours = _is_ours(record, current)
-            preset = present and not record.cgroup.inode
+            preset = present and inode != record.cgroup.inode
             if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
                 self._reset_cpu(record)
             value = record.original if ours else current

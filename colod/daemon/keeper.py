@@ -99,6 +99,8 @@ class Keeper:
         self.call(check)
 
     def apply(self, config: Config) -> None:
+        if self._usher:
+            self._usher.stop()  # it holds the old rules; the pass starts it again
         self._config = config
         self._learn_names()
         self._pass(thorough=True)

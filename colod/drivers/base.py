@@ -109,6 +109,8 @@ class Driver(ABC):
             if target is None or target == before.get(tree.key):
                 continue
             try:
+                if tree == self.cgroups.primary and target != path:  # the job has just been removed
+                    raise FileNotFoundError(errno.ENOENT, "no such cgroup", path)
                 tree.attach(target, pid)
                 moved.append(tree)
             except OSError as error:

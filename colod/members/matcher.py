@@ -174,7 +174,8 @@ class Matcher:
         """Takes its descendants along. A move `at_once` waits for no answer from systemd."""
         with self._jobs.moving if at_once else nullcontext():
             if self._jobs.place(found.pid) != place:
-                return  # the other thread that runs the rules was faster
+                self._pending[found.pid] = None  # the other thread that runs the rules was faster
+                return
             leader = os.getsid(found.pid) if at_once else None
             path = self._job_to_join(name, family, list(filter(None, (found.ppid, leader))))
             if path:
@@ -186,6 +187,8 @@ class Matcher:
                 job = self._jobs.start(group, JobKind.MATCH, found, controllers, rules, at_once=at_once)
                 path = job.cgroup.path
         self._moved = True
+        if at_once:
+            self._pending[found.pid] = None  # it may have started another program meanwhile
         self._gather(process.children(found.pid), path)
         if leader == found.pid:
             self._gather(_orphans(self._jobs.pids_at(place), leader), path)
