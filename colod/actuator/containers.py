@@ -11,19 +11,19 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from colod.actuator.journal import Journal, ValueRecord
+from colod.actuator.journal import ContainersRecord, Journal, JournalError, ValueRecord
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, Layout, is_within, lineage
-from colod.model.settings import CPU_MAX, CPU_WEIGHT, IO_BFQ_WEIGHT, IO_MAX, Setting
+from colod.model.settings import CPU_MAX, CPU_WEIGHT, IO_BFQ_WEIGHT, IO_MAX, Setting, named
 from colod.systemd.bus import BusError, Systemd
 
 _SYSTEMDS = frozenset({"cpu", "cpuacct", "io", "memory", "devices", "pids"})
 # colod's properties can take only these controllers away from a slice.
 _LIMITS: tuple[Setting[Any], ...] = (CPU_WEIGHT, CPU_MAX, *IO_MAX, IO_BFQ_WEIGHT)
 
-_Limits = list[tuple[Setting[Any], str]]
+_Limits = dict[str, str]  # by the setting's name in the journal
 
 
 class ContainerCgroups:
@@ -33,25 +33,37 @@ class ContainerCgroups:
         self._cgroups = cgroups
         self._journal = journal
         self._systemd = systemd
-        self._noted: dict[tuple[Tree, str], _Limits] | None = None
+        self._noted: ContainersRecord | None = None
         self._anchored: set[Cgroup] = set()
 
     def note(self) -> None:
-        if self._noted is None:
-            paths = list(self._made("/"))
-            trees = [tree for tree in self._trees() if not tree.controllers.isdisjoint({"cpu", "io"})]
-            self._noted = {(t, path): self._limits(t, path) for t in trees for path in paths if t.has(path)}
+        if self._noted:
+            return
+        self.mend()  # what a crashed daemon left
+        paths = list(self._made("/"))
+        trees = [tree for tree in self._trees() if not tree.controllers.isdisjoint({"cpu", "io"})]
+        limits = {
+            tree.key: {path: self._limits(tree, path) for path in paths if tree.has(path)} for tree in trees
+        }
+        self._noted = ContainersRecord(Cgroup("/"), "", limits if paths else {})
+        if paths:
+            with suppress(JournalError):  # on a full disk, properties must still be restored
+                self._journal.put(self._noted)
 
     def mend(self) -> None:
-        noted, self._noted = self._noted, None
-        if not noted:
+        stored = self._journal.get(ContainersRecord, "/")
+        noted, self._noted = self._noted or stored, None
+        if not (noted and noted.limits):
             return
         self._systemd.ping()  # it moves processes after it has replied, but before its next reply
         alive = set(self._made("/"))
-        for (tree, path), limits in sorted(noted.items(), key=lambda item: item[0][1]):
-            if path in alive and not tree.has(path):
-                _remake(tree, path, limits)
+        for tree in self._trees():
+            for path, limits in sorted(noted.limits.get(tree.key, {}).items()):
+                if path in alive and not tree.has(path):
+                    _remake(tree, path, limits)
         self._put_back(alive)
+        if stored:
+            self._journal.drop(stored)
 
     def keep(self, layout: Layout) -> None:
         """Looks after the containers that an engine's cgroupfs manager has put in a group's slice."""
@@ -102,7 +114,7 @@ class ContainerCgroups:
 
     def _limits(self, tree: Tree, path: str) -> _Limits:
         """The container's own, without what colod has set."""
-        found = []
+        found = {}
         for row in (row for row in _LIMITS if row.controller in tree.controllers):
             with suppress(OSError):
                 content = " ".join(tree.read(path, name) for name in row.v1)
@@ -112,7 +124,7 @@ class ContainerCgroups:
                         setting.pick(content, True),
                         self._journal.get(ValueRecord, path, repr(setting)),
                     )
-                    found.append((setting, record.original if record and text in record.ours else text))
+                    found[repr(setting)] = record.original if record and text in record.ours else text
         return found
 
     def _put_back(self, paths: Iterable[str]) -> None:
@@ -147,8 +159,8 @@ def _remake(tree: Tree, path: str, limits: _Limits) -> None:
     with suppress(OSError):
         for level in lineage(path):
             tree.make(level)
-    for setting, text in limits:
-        if text != (default := setting.codec.format(setting.default, True)):
+    for label, text in limits.items():
+        if (setting := named(label)) and text != (default := setting.codec.format(setting.default, True)):
             with suppress(OSError):
                 for step in setting.codec.steps(default, text, True):
                     tree.write(path, setting.v1[step.file], setting.spell(step.text, True))

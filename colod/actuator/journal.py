@@ -137,6 +137,12 @@ class CookieRecord(Record, frozen=True, tag="cookie"):
     cookie: int
 
 
+class ContainersRecord(Record, frozen=True, tag="containers"):
+    """Containers' own v1 limits, while a change of properties may have systemd remove their cgroups."""
+
+    limits: dict[str, dict[str, dict[str, str]]]  # by hierarchy, path and setting
+
+
 R = TypeVar("R", bound=Record)
 
 
@@ -159,6 +165,7 @@ class _File(_Header):
         | MasksRecord
         | ShelterRecord
         | CookieRecord
+        | ContainersRecord
         | LinkRecord
         | NetClassRecord
         | QuotaRecord

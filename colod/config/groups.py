@@ -116,7 +116,7 @@ class Group(Table, frozen=True):
     take_from: Annotated[tuple[str, ...], Key(words(keys.UNIT), "Services that `match` may take from.")] = ()
     containers: tuple[ContainerRule, ...] = ()
     allow_users: Annotated[
-        tuple[str, ...], Key(words(keys.USER), "Who, besides root, may `colodctl run` here.")
+        tuple[str, ...], Key(words(keys.USER), "Who, besides root, may run jobs or containers here.")
     ] = ()
     cpus: Annotated[int | frozenset[int] | None, Key(_RESERVATION, "LSE and LSR: the CPUs to reserve.")] = (
         None

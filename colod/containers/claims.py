@@ -24,7 +24,7 @@ class Running(NamedTuple):
 
     @property
     def claimant(self) -> str | None:
-        return next((fit.group for fit in self.fits if fit.granted), None)
+        return next((fit.group for fit in self.fits if not fit.refusal), None)
 
 
 def claim(
@@ -69,8 +69,7 @@ class _Claims:
     def place(self, running: Running) -> None:
         container, name = running.container, running.claimant
         self._used |= {(fit.group, fit.number) for fit in running.fits}
-        for group in {fit.group for fit in running.fits if not fit.granted}:
-            cause = f"only root's engine can put a container in a {self._groups[group].qos} group"
+        for group, cause in {fit.group: fit.refusal for fit in running.fits if fit.refusal}.items():
             self._left[group][cause].append(container.job_name)
         levels = lineage(container.path)
         if not self._taken.isdisjoint(levels):

@@ -1,7 +1,7 @@
 """Decides which `containers` rules fit a container. No I/O."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -18,23 +18,35 @@ _IMPLIED = (f"{_HUB}library/", _HUB, "localhost/")
 class Fit(NamedTuple):
     group: str
     number: int  # of the rule
-    granted: (
-        bool  # False if the group is above BE and the engine is a user's, who can choose any name or label
-    )
+    refusal: str | None  # why a user's engine, which can choose any name or label, may not use the rule
 
     @property
     def key(self) -> str:
         return f"groups.{self.group}.containers[{self.number}]"
 
 
-def fits(config: Config, container: Container) -> list[Fit]:
-    """Every rule that fits, in the order in which groups claim."""
-    return [
-        Fit(name, number, container.uid == 0 or group.qos is Qos.BE)
-        for name, group in config.ranked_groups()
-        for number, rule in enumerate(group.containers)
-        if matches(rule, container)
-    ]
+def fits(config: Config, container: Container, uids: Mapping[str, int] = {}) -> list[Fit]:
+    """Every rule that fits, in the order in which groups claim. `uids` has the users of `allow_users`."""
+    found: list[Fit] = []
+    shield = None
+    for name, group in config.ranked_groups():
+        numbers = [number for number, rule in enumerate(group.containers) if matches(rule, container)]
+        if not numbers or container.uid == 0:
+            refusal = None
+        elif group.qos is not Qos.BE:
+            refusal, shield = f"only root's engine can put a container in a {group.qos} group", name
+        elif shield:
+            refusal = f"group {shield} selects it too, so it is not made BE"
+        elif container.uid not in map(uids.get, group.allow_users):
+            refusal = f"user {container.uid} is not in groups.{name}.allow_users"
+        else:
+            refusal = None
+        found += (Fit(name, number, refusal) for number in numbers)
+    return found
+
+
+def selector_users(config: Config) -> list[str]:
+    return [user for group in config.groups.values() if group.containers for user in group.allow_users]
 
 
 def matches(rule: ContainerRule, container: Container) -> bool:

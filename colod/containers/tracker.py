@@ -6,18 +6,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from colod.config import Config
 from colod.containers import report
 from colod.containers.claims import Running, claim
 from colod.containers.fleet import Fleet
-from colod.containers.selection import Fit, fits
+from colod.containers.selection import Fit, fits, selector_users
 from colod.feature import Context
+from colod.kernel import files
+from colod.members.facts import resolve_users
 from colod.model.containers import Container
 from colod.model.layout import Layout, World
 from colod.model.status import FeatureStatus
 
 # An engine that comes and goes is an event only this often.
 _REPEAT_SECONDS = 60.0
+# Whoever measures a job walks all of its cgroups, and a user can make any number.
+_MOST_DESCENDANTS = 64
 
 
 class Tracker:
@@ -30,6 +36,8 @@ class Tracker:
         self._fits: dict[Container, list[Fit]] = {}
         self._asked: tuple[Layout, list[Running]] | None = None
         self._layout = Layout()
+        self._uids: dict[str, int] = {}
+        self._uids_due = 0.0
         self._said: dict[str, str | None] = {}  # the last trouble that was recorded, by socket
         self._said_at: dict[str, float] = {}
 
@@ -37,16 +45,20 @@ class Tracker:
         return [container for view in self._fleet.views for container in view.containers]
 
     def amend(self, config: Config, layout: Layout) -> Layout:
-        if config is not self._config:
+        if config is not self._config or time.monotonic() >= self._uids_due:
+            # A user stays known while the directory service is away.
+            self._uids |= resolve_users(selector_users(config))
+            self._uids_due = time.monotonic() + config.daemon.rescan
             self._config, self._fits, self._asked = config, {}, None
         self._fleet.follow(config)
         known, tree = self._fits, self._context.cgroups.primary
         self._fits = {
-            each: known[each] if each in known else fits(config, each) for each in self.containers()
+            each: known[each] if each in known else fits(config, each, self._uids)
+            for each in self.containers()
         }
         # A container keeps its cgroup's name through a restart, so it is taken again without its engine.
         running = [
-            Running(container, inode, found)
+            Running(self._bounded(container), inode, found)
             for container, found in self._fits.items()
             if (inode := tree.inode(container.path) if container.path else 0) or container.flaw
         ]
@@ -58,6 +70,14 @@ class Tracker:
             self._context.actuator.containers.keep(self._layout)
         self._record(config)
         return self._layout
+
+    def _bounded(self, container: Container) -> Container:
+        if container.uid and container.path:
+            with suppress(OSError):
+                stat = files.keyed(self._context.cgroups.primary.read(container.path, "cgroup.stat"))
+                if stat["nr_descendants"] > _MOST_DESCENDANTS:
+                    return replace(container, path="", flaw=f"it has over {_MOST_DESCENDANTS} cgroups")
+        return container
 
     def _vital(self) -> list[str]:
         cgroups = self._context.cgroups

@@ -25,6 +25,7 @@ FED_LOOKS = 2
 class _Frozen(NamedTuple):
     victim: Candidate
     since: float
+    pending: frozenset[tuple[int, int]]  # the signals that a container had blocked already
 
 
 def action_for(config: Config, group: str) -> OnStarvation:
@@ -118,12 +119,13 @@ class CpuWatch:
 
     def _freeze(self, world: World, victim: Candidate, need: Need) -> None:
         job = victim.job
+        pending = measure.pending_signals(self._context.cgroups, job) if job.container else frozenset()
         try:
             self._evictor.freezer.freeze(job.cgroup)
         except ColodError as error:
             self.problem = str(error)
             return
-        self.frozen = self.frozen | {job: _Frozen(victim, time.monotonic())}
+        self.frozen = self.frozen | {job: _Frozen(victim, time.monotonic(), pending)}
         message = f"froze {job.name} of group {job.group}: {need.reason}"
         self._context.events.record(
             "evict.freeze", message, applied=True, **describe(victim, need, world.config)
@@ -134,7 +136,7 @@ class CpuWatch:
         for job, frozen in self.frozen.items():
             if job not in jobs or action_for(world.config, job.group) is not OnStarvation.FREEZE:
                 self._thaw(job, "it has ended, or its group no longer freezes")
-            elif job.container and measure.is_signalled(self._context.cgroups, job):
+            elif job.container and measure.pending_signals(self._context.cgroups, job) - frozen.pending:
                 self._thaw(job, "it was sent a signal, as by its engine's stop")
                 self._starved_since = None
             elif demand.time - frozen.since >= config.max_freeze:

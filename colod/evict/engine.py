@@ -45,7 +45,7 @@ class Stop:
                 if self._engine.stop(
                     self._container.id, math.ceil(max(0.0, self._kill_at - time.monotonic()))
                 ):
-                    if self.failed:
+                    if self.failed or found_dead:
                         self._say(f"the engine has now stopped {name}")
                     return
                 if not found_dead:

@@ -83,14 +83,15 @@ def runnable_threads(cgroups: Cgroups, job: Job) -> float:
     return count * len(tids) / len(sampled) if sampled else 0.0
 
 
-def is_signalled(cgroups: Cgroups, job: Job) -> bool:
-    """Whether a signal from outside waits for one of a frozen job's oldest processes."""
+def pending_signals(cgroups: Cgroups, job: Job) -> frozenset[tuple[int, int]]:
+    """The signals from outside that wait for a job's oldest processes, each with the PID."""
+    found: set[tuple[int, int]] = set()
     for pid in sorted(cgroups.primary.pids(job.cgroup.path))[:_THREADS_SAMPLED]:
         with suppress(OSError):
             pending = files.read(f"/proc/{pid}/status").partition("\nShdPnd:")[2].split(maxsplit=1)[0]
-            if int(pending, 16) & ~_ROUTINE_SIGNALS:
-                return True
-    return False
+            mask = int(pending, 16) & ~_ROUTINE_SIGNALS
+            found |= {(pid, bit + 1) for bit in range(mask.bit_length()) if mask >> bit & 1}
+    return frozenset(found)
 
 
 def cpu_limit(cgroups: Cgroups, path: str) -> float:

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from colod.actuator.freezer import Freezer
 from colod.actuator.signals import Signals
@@ -18,6 +18,9 @@ from colod.kernel import memory
 from colod.model.layout import Job, JobKind
 from colod.systemd.bus import BusError
 from colod.text import size_text
+
+if TYPE_CHECKING:
+    from colod.evict.engine import Stop
 
 _POLL_SECONDS = 0.05
 # How long systemd or an engine has to take a stop request: as a rule, and when memory is critical.
@@ -106,10 +109,17 @@ class Steps:
         if not self.called_off(need):
             self._freezer.force_thaw(job.cgroup)
             by_systemd = job.kind is JobKind.UNIT and self._stop_units(job, hurry)
-            by_engine = self._stop_container(job, need, config, grace, hurry)
+            stop = self._stop_container(job, need, config, grace, hurry)
+            by_engine = bool(stop and stop.taken)
             if not hurry():
                 termed = [] if by_systemd or by_engine else self._signals.terminate(job.cgroup)
-                self._grace(job, need, config, grace, hurry)
+                ends = time.monotonic() + grace
+                self._grace(
+                    job, need, config, grace, lambda: hurry() or bool(by_engine and stop and stop.failed)
+                )
+                if by_engine and stop and stop.failed:  # it answered, and then could not do it
+                    by_engine, termed = False, self._signals.terminate(job.cgroup)
+                    self._grace(job, need, config, ends - time.monotonic(), hurry)
         hurried = hurry()
         if not self.called_off(need):
             killed = self._kill(job, held)
@@ -200,22 +210,32 @@ class Steps:
 
     def _stop_container(
         self, job: Job, need: Need, config: Config, grace: float, hurry: Callable[[], bool]
-    ) -> bool:
-        """Tells whether the job's engine took the request. The kill does not depend on that."""
-        if job.container is None or not self.running(job):
-            return False
+    ) -> "Stop | None":
+        """Returns once the job's engine has taken the request, or has had its time. The kill needs neither."""
+        container = job.container
+        if container is None or not self.running(job):
+            return None
+        from colod.containers.selection import fits
         from colod.evict.engine import Stop
 
         def say(message: str) -> None:
-            self._context.events.record(
-                "evict.engine", message, level="warning", job=job.name, group=job.group
-            )
+            events = self._context.events
+            events.record("evict.engine", message, level="warning", job=job.name, group=job.group)
 
-        timeout = config.containers.timeout
-        stop = Stop(job.container, 0.0 if hurry() else grace, timeout, lambda: self.called_off(need), say)
+        def called_off() -> bool:
+            """Also by a reload after which its next run would not be BE."""
+            now = self._context.world().config
+            if now is not config:
+                groups = {fit.group for fit in fits(now, container)} or {job.group}
+                if not groups <= now.be_groups().keys() or not (fits(now, container) or inside):
+                    return True
+            return self.called_off(need)
+
+        inside = not fits(config, container)  # it is a job only by its --cgroup-parent
+        stop = Stop(container, 0.0 if hurry() else grace, config.containers.timeout, called_off, say)
         self._wait(_BUS_CRITICAL_SECONDS, lambda: stop.failed or not self.running(job))
         self._wait(_BUS_SECONDS, lambda: hurry() or stop.taken or stop.failed)
-        return stop.taken
+        return stop
 
     def gone(self, job: Job) -> bool:
         self._signals.hasten(job.cgroup)

@@ -6,8 +6,9 @@ from typing import Any
 
 from colod.cgroups.mounts import Cgroups
 from colod.containers.claims import remedy
-from colod.containers.selection import fits, spelled
+from colod.containers.selection import fits, selector_users, spelled
 from colod.explain.limits import Reader
+from colod.members.facts import resolve_users
 from colod.model.containers import Container
 from colod.model.layout import GroupLayout, Job, World, is_within
 from colod.model.settings import CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX
@@ -20,7 +21,8 @@ def reasons(
     world: World, container: Container, group: GroupLayout | None, job: Job | None
 ) -> Iterator[tuple[str | None, str]]:
     """Each with its key in the config. `group` and `job` are those that hold the container."""
-    name, found = container.job_name, fits(world.config, container)
+    name = container.job_name
+    found = fits(world.config, container, resolve_users(selector_users(world.config)))
     own = group.own if group else None
     inside, taken = own is not None and is_within(container.path, own.path), bool(job and job.container)
     if own and inside and taken:
@@ -28,8 +30,8 @@ def reasons(
     for fit in found:
         table = world.config.groups[fit.group]
         text = f"{name} matches {fit.key} = {spelled(table.containers[fit.number])}"
-        if not fit.granted:
-            text += f", but user {container.uid}'s engine runs it, and only root's can grant {table.qos}"
+        if fit.refusal:
+            text += f", but {fit.refusal}"
         elif container.flaw:
             text += f", but {container.flaw}"
         elif group is None:

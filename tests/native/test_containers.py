@@ -21,6 +21,7 @@ containers = [{ name = "web-*" }, { label = "tier=prod" }]
 [groups.etl]
 qos = "BE"
 containers = [{ label = "tier=batch" }, { image = "spark" }]
+allow_users = [4711]
 """
 
 
@@ -133,22 +134,28 @@ def test_a_users_engine_gets_only_be_and_only_for_its_own_cgroups(colod, engines
     (home / "link.sock").symlink_to(roots.path)
     for path in (home, users.path):
         os.chown(path, USER, USER)
-    run(colod, users, "web-1", owner=USER, labels={"tier": "prod"})
-    honest = run(colod, users, "web-2", owner=USER, labels={"tier": "batch"})
+    run(colod, users, "web-1", owner=USER, labels={"tier": "batch"})
+    honest = run(colod, users, "honest", owner=USER, labels={"tier": "batch"})
     # One names a container of root's as its own, and one a process outside its cgroup.
     victim = run(colod, users, "stolen", image="spark")
     users.add("0" * 64, victim.pid, "misplaced", image="spark")
     colod.start(config(colod.folder / "users/*/*.sock"))
 
-    noted(colod, "web", f"podman@{USER}:web-1, podman@{USER}:web-2: only root's engine can")
+    noted(colod, "web", f"podman@{USER}:web-1: only root's engine can")
     noted(colod, "etl", f"stolen: its cgroup is not one that was delegated to user {USER}")
     noted(colod, "etl", "misplaced: its process is in no cgroup that is named after it")
-    assert (jobs(colod, "web"), jobs(colod, "etl")) == (set(), {f"podman@{USER}:web-2"})
+    assert (jobs(colod, "web"), jobs(colod, "etl")) == (set(), {f"podman@{USER}:honest"})
     until(lambda: kernel.read(honest.path, "cpu.idle") == "1")
     assert kernel.read(victim.path, "cpu.idle") == "0"
     until(lambda: "leads to another user's socket" in colod.feature("containers")["reason"])
     assert roots.requests == [] and colod.feature("containers")["state"] == "active"
-    assert "only root's can grant LS" in json.dumps(colod.get("explain?target=web-1")["why"])
+    assert "so it is not made BE" in json.dumps(colod.get("explain?target=web-1")["why"])
+
+    for number in range(65):
+        (kernel.directory("", honest.path) / str(number)).mkdir()
+    noted(colod, "etl", "honest: it has over 64 cgroups")
+    colod.reload(config(users.path).replace(f"[{USER}]", "[]"))
+    noted(colod, "etl", f"user {USER} is not in groups.etl.allow_users")
 
 
 def test_eviction_asks_the_engine_and_does_not_depend_on_it(colod, engines):

@@ -116,7 +116,7 @@ def test_a_unit_gives_way_only_to_a_more_protected_container_of_roots(read_confi
     (web, web_notes), (jobs, notes) = claimed(read_config, containers, units, vital=["/docker/d/sub"])
     assert (web, jobs) == (["docker:web"], ["user.slice", "docker:job"])
     assert "machine.slice is left alone, because it holds docker:web" in notes
-    assert "docker@1000:web: it is part of user.slice" in notes and "it holds colod itself" in notes
+    assert "docker@1000:web: group web selects it too" in notes and "it holds colod itself" in notes
     assert "docker@1000:web: only root's engine" in web_notes
 
 

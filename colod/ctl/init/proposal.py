@@ -116,6 +116,8 @@ def _group(workload: Workload, name: str, systemd: bool) -> Iterator[str]:
     sure = sure and not (
         first.holder and first.holder.uid
     )  # a user could pick a name that root's container has
+    if first.holder and first.holder.uid:
+        body.append(f"allow_users = [{first.holder.uid}]")
     if sure and workload.qos is Qos.BE:
         yield "# Once [evict] acts, BE jobs may be ended; `evict_exempt = true` spares this group's."
     yield from body if sure else (f"# {line}" for line in body)
