@@ -88,7 +88,8 @@ class Engine:
 
     def close(self):
         systemctl("stop", *self.units, "containerd.service" if self.kind == "docker" else "machine.slice")
-        self._config.unlink(missing_ok=True)
+        for left in (self._config, Path(self.socket)):  # systemd leaves the socket's file
+            left.unlink(missing_ok=True)
         shutil.rmtree(self._folder)
         subprocess.run(["ip", "link", "del", f"{self.kind}0"], capture_output=True)
         if self.kind == "docker":
