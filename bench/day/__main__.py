@@ -19,7 +19,7 @@ from tests.lab.command import run
 
 FORMAT_VERSION = 1
 ARMS = ("alone", "unmanaged", *SETUPS["guest"], "colod")
-SECONDS = {"guest": 96, "native": 24}
+SECONDS = {"guest": 72, "native": 24}
 
 
 def _static(place: str, arm: str) -> Static | None:
