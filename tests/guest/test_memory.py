@@ -59,7 +59,7 @@ def test_standing_protection_holds_without_colod_and_is_undone(colod, units):
         1000,
     ]
     until(lambda: colod.feature("memory")["ceiling"] and memory.ceiling(top) < memory.percent(90) - 102)
-    status, gap = colod.feature("memory"), "each unit in place" if kernel.V2 else "cgroup v1"
+    status, gap = colod.feature("memory"), "each unit or container in place" if kernel.V2 else "cgroup v1"
     assert status["state"] == "degraded" and gap in status["reason"], status
     if kernel.V2:
         assert kernel.read(kernel.cgroup_of(job.pid), "memory.oom.group") == "1"
