@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 import tomllib
 from contextlib import ExitStack, closing
 
@@ -182,6 +183,26 @@ def test_eviction_asks_the_engine_and_does_not_depend_on_it(colod, engines):
     assert "so it may be restarted" in colod.events("evict.engine")[0]["message"]
     engine.replies.clear()
     until(lambda: "has now stopped docker:stuck" in colod.events("evict.engine")[-1]["message"])
+
+
+@pytest.mark.full
+def test_a_stop_that_the_engine_missed_is_dropped_once_the_container_is_a_service(colod, engines):
+    engine = engines("docker.sock")
+    box = run(colod, engine, "promoted", image="spark")
+    colod.start(config(engine.path))
+    until(lambda: jobs(colod, "etl"))
+    engine.on_stop = lambda id: 500
+    colod.post("evictions", job="promoted")
+    assert box.process.wait(30) == -signal.SIGTERM
+
+    def stops():
+        return sum("/stop" in request for request in engine.requests)
+
+    until(lambda: stops() >= 3)
+    colod.reload(config(engine.path).replace("web-*", "promoted"))
+    before = stops()
+    time.sleep(4)
+    assert stops() <= before + 1  # one may have been on its way
 
 
 def test_init_proposes_a_group_for_each_container(colod, engines):
