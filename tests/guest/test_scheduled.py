@@ -61,7 +61,7 @@ def why(colod, target):
     return " ".join(each["text"] for each in colod.get(f"explain?target={target}")["why"])
 
 
-@pytest.mark.guests("v2", "v1", full=["hybrid"])
+@pytest.mark.guests("v2", full=["v1", "hybrid"])
 def test_a_cron_job_lands_in_be_with_its_memory_and_another_users_does_not(colod, cron):
     colod.start(BASE + CRON_RECIPE)
     assert "no running service matches take_from (cron.service)" in colod.group("nightly")["notes"]

@@ -44,6 +44,8 @@ class Cron:
             with suppress(psutil.Error):
                 found = self.processes(name)
                 assert all(sum(p.name() == each for p in found) >= programs.count(each) for each in programs)
+                # A shell that is not waiting is about to end or to become something else.
+                assert all(p.name() != "sh" or p.status() == psutil.STATUS_SLEEPING for p in found)
                 return [process.pid for process in found]
             return None
 

@@ -28,9 +28,9 @@ def test_no_kind_of_job_outweighs_another_by_its_count():
 
 def test_arrivals_follow_the_curve_and_its_spikes():
     host = shape.HOSTS["native"]
-    times = [time for time, _ in shape.arrivals(host, 24, seed=0)]
+    times = [time / 4 for time, _ in shape.arrivals(host, 4 * 24, seed=0)]
 
     def share_of_peak(hour):
-        return sum(hour <= time < hour + 0.5 for time in times) / 0.5 / host.reads
+        return sum(hour <= time < hour + 0.5 for time in times) / 2 / host.reads
 
     assert [share_of_peak(hour) for hour in (3, 4, 20)] == pytest.approx([0.15, 0.66, 1.48], rel=0.15)
