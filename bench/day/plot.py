@@ -39,6 +39,7 @@ def draw(days: Sequence[Day], file: Path) -> None:
     for name, panel in panels.items():
         panel.set_title(f"{name} jobs finished" if name in kinds else name, fontsize=10, loc="left")
         panel.set(xlim=(0, 24), xticks=range(0, 25, 6), xlabel="hour" if name in kinds else None)
+        panel.tick_params(labelbottom=True)
     handles = panels[lines[0]].get_legend_handles_labels()
     figure.legend(*handles, loc="outside upper center", ncols=5, frameon=False)
     figure.savefig(file, dpi=85)
