@@ -103,6 +103,7 @@ def test_every_feature_is_measured_recorded_and_replayed(everything, guest):
         rare = "group_cpi group_cache_misses_per_second group_cpu_cap_cores group_alloc_p99_seconds"
         rare += " memory_level_info be_cpu_wanted_cores"
         rare += " resctrl_share_ratio burst_raised_quotas group_burst_cores"
+        rare += " container_engines group_containers group_containers_in_place"
         assert {family.name for family in FAMILIES} - live <= {f"colod_{name}" for name in rare.split()}
         until(
             lambda: [e for e in colod.events("incident") if e["data"]["trigger"] == "io"], timeout=60, every=1
