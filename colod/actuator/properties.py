@@ -108,7 +108,7 @@ class Properties:
         return True
 
     def _reset_cpu(self, weight: PropertyRecord) -> None:
-        """For a unit that started with these properties, so that only systemd has written their values.
+        """For a unit of colod's own, or one that started with these properties: systemd wrote their values last.
 
         Once its last CPU property is unset, systemd writes no default: it counts on the controller going away.
         """
@@ -131,7 +131,7 @@ class Properties:
             present = bool(inode)
             current = self._get(unit, record.name, load=present or not record.drop_in)
             ours = _is_ours(record, current)
-            preset = present and inode != record.cgroup.inode
+            preset = present and (record.cgroup.owned or inode != record.cgroup.inode)
             if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
                 self._reset_cpu(record)
             value = record.original if ours else current
