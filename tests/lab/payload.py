@@ -67,7 +67,7 @@ def write_checkout_drive(image: str, job: str) -> None:
         compileall.compile_dir(tree, quiet=2)
         _reuse_rewritten_tests(tree)
         _write_commands(tree / ".lab/bin")
-        (tree / ".lab/job").write_text(Path(__file__).with_name("prologue.sh").read_text() + job)
+        (tree / ".lab/job").write_text(job)
         make_filesystem(tree, image, DRIVE_SIZE, *FILESYSTEM_OPTIONS)
 
 
