@@ -1,3 +1,3 @@
 """colod runs batch work in the capacity that a Linux host's services leave idle."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
