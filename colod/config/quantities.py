@@ -6,9 +6,12 @@ from collections.abc import Mapping
 
 import msgspec
 
-_QUANTITY = re.compile(r"([+-]?[0-9.,][0-9.,_' ]*(?:e[+-]?[0-9]+)?)\s*(.*)")
+_QUANTITY = re.compile(r"([+-]?[0-9.,][0-9.,_' ]*(?:e[+-]?[0-9]+)?)\s*(.*)", re.IGNORECASE)
+_THOUSANDS = re.compile(r"\+?[1-9][0-9]{0,2}([_' ][0-9]{3})+([.,][0-9]+)?")
+_BITS_OR_BYTES = r"(.*[0-9]\s*(?i:[kmgt]i?)?)B(PS|Ps|pS|/S(?i:ec)?|\s+(?i:/s|/sec|ps))?"
 _PERCENT = ("%", "percent", "pct")
 _LARGEST = 2**62
+_PAGE = 4096
 
 _CORES = {"m": 1e-3, "mcpu": 1e-3, "millicore": 1e-3, "millicores": 1e-3} | dict.fromkeys(
     ("", "c", "core", "cores", "cpu", "cpus"), 1.0
@@ -32,6 +35,7 @@ _SECONDS = {
     )
     for name in names.split()
 }
+_NEXT_LARGER = {1e-6: "ms", 1e-3: "s", 1.0: "min", 60.0: "h", 3600.0: "d", 86400.0: "w"}
 _BITS = {"": 1.0} | {
     letter + binary + suffix: float((1024 if binary else 1000) ** power * bits)
     for power, letter in enumerate(("", "k", "m", "g", "t"))
@@ -51,33 +55,58 @@ class Amount(msgspec.Struct, frozen=True):
         return total * self.value / 100 if self.percent else self.value
 
 
-def _number(digits: str, whole: bool) -> float:
-    text = re.sub(r"[_' ]", "", digits)
-    if re.fullmatch(r"[1-9][0-9]{0,2},[0-9]{3}", text) and not whole:
-        raise ValueError(f"{text} could mean {text.replace(',', '')} or {text.replace(',', '.')}")
-    if re.fullmatch(r"[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?", text):
+class AmbiguousError(ValueError):
+    """A value with more than one reading. Each of `readings` is a spelling that has only one."""
+
+    def __init__(self, cause: str, *readings: str) -> None:
+        super().__init__(cause)
+        self.readings = readings
+
+    @property
+    def hint(self) -> str:
+        return "write " + " or ".join(f'"{reading}"' for reading in self.readings)
+
+
+def _number(digits: str, rest: str, whole: bool) -> float:
+    """`rest` is what follows the digits, for spelling out the readings."""
+    parts = re.split(r"[_' ]+", digits)
+    text = "".join(parts)
+    if len(parts) > 1 and not _THOUSANDS.fullmatch(digits):
+        decimal = [".".join(parts)] if len(parts) == 2 and text.isdigit() else []
+        cause = "the number has a gap that does not mark thousands"
+        raise AmbiguousError(cause, *(reading + rest for reading in (*decimal, text)))
+    if re.fullmatch(r"\+?[1-9][0-9]{0,2},[0-9]{3}", text) and not whole:
+        thousands, fraction = text.replace(",", ""), text.replace(",", ".")
+        raise AmbiguousError(
+            f"{text} could mean {thousands} or {fraction}", thousands + rest, fraction + rest
+        )
+    if re.fullmatch(r"\+?[1-9][0-9]{0,2}\.[0-9]{3}", text) and whole:
+        cause = "the point could mark thousands or decimals"
+        raise AmbiguousError(cause, text.replace(".", "") + rest, text.partition(".")[0] + rest)
+    if re.fullmatch(r"\+?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?", text):
         text = text.replace(",", "")
-    elif re.fullmatch(r"[1-9][0-9]{0,2}((\.[0-9]{3}){2,}|(\.[0-9]{3})+,[0-9]+)", text):
+    elif re.fullmatch(r"\+?[1-9][0-9]{0,2}((\.[0-9]{3}){2,}|(\.[0-9]{3})+,[0-9]+)", text):
         text = text.replace(".", "")
     try:
         return float(text.replace(",", "."))
     except ValueError:
-        raise ValueError(f"{digits.strip()!r} is not a number") from None
+        raise ValueError(f"{digits!r} is not a number") from None
 
 
 def _split(raw: object, whole_units: tuple[str, ...] = ()) -> tuple[float, str]:
     """Parts a value into its number and its unit. No fraction of one of `whole_units` makes sense."""
     if isinstance(raw, bool) or not isinstance(raw, int | float | str):
         raise ValueError("it is not a number")
-    found = _QUANTITY.fullmatch(" ".join(str(raw).lower().split()))
-    if not found:
+    text = " ".join(str(raw).split())
+    if not (found := _QUANTITY.fullmatch(text)):
         raise ValueError("it does not start with a number")
-    number = _number(found[1], found[2] in whole_units)
+    digits, unit = found[1].rstrip(), found[2].lower()
+    number = _number(digits, text[len(digits) :], unit in whole_units)
     if not math.isfinite(number) or abs(number) > _LARGEST:
         raise ValueError("it is too large")
     if number < 0:
         raise ValueError("it is negative")
-    return number, found[2]
+    return number, unit
 
 
 def _scaled(number: float, unit: str, units: Mapping[str, float]) -> float:
@@ -139,23 +168,54 @@ def size(raw: object) -> int:
 
 def memory_amount(raw: object) -> Amount:
     """A number of bytes, or a percentage of all memory."""
+    value, unit = _split(raw, ("", "b", "bytes"))
+    if not unit and 0 < value < _PAGE:
+        share = [f"{value * 100 if value < 1 else value:g}%"] if value <= 100 else []
+        cause = "as bytes it is less than one page, so add a unit"
+        raise AmbiguousError(cause, f"{value:g}MiB", f"{value:g}GiB", *share)
     return _amount(raw, _BYTES, ("", "b", "bytes"))
 
 
 def duration(raw: object) -> float:
     """Seconds, from a bare number or from terms such as `1h 30min`."""
-    terms = (
-        re.split(r"(?<=[a-df-zA-DF-Z])\s*(?=[0-9])|(?<=[eE])\s+(?=[0-9])", raw)
-        if isinstance(raw, str)
-        else [raw]
-    )
-    units = _SECONDS if len(terms) > 1 else _SECONDS | {"": 1.0}
-    return sum(_scaled(*_split(term), units) for term in terms)
+    if not isinstance(raw, str):
+        return _scaled(*_split(raw), {"": 1.0})
+    text = " ".join(raw.split())
+    terms = re.split(r"(?<=[a-df-zA-DF-Z]) ?(?=[0-9])|(?<=[eE]) (?=[0-9])", text)
+    total = 0.0
+    for index, term in enumerate(terms):
+        try:
+            total += _term(term, alone=len(terms) == 1)
+        except AmbiguousError as error:
+            whole = (" ".join([*terms[:index], each, *terms[index + 1 :]]) for each in error.readings)
+            raise AmbiguousError(str(error), *whole) from None
+    return total
+
+
+def _term(term: str, alone: bool) -> float:
+    # In a time a space also parts terms, so one before three digits need not mark thousands.
+    found = re.fullmatch(r"([0-9]+) ([0-9]+)( ?([^0-9 ]+))", term)
+    if found and (larger := _NEXT_LARGER.get(_SECONDS.get(found[4].lower(), 0))):
+        first, second, unit = found.group(1, 2, 3)
+        raise AmbiguousError(f"{first} has no unit", f"{first}{larger} {second}{unit}", first + second + unit)
+    value, unit = _split(term)
+    if not unit and not alone:
+        raise ValueError(f"{term} has no unit")
+    return _scaled(value, unit or "s", _SECONDS)
 
 
 def bit_rate(raw: object) -> int:
-    """Bits a second. A capital B before `/s` or `ps` means bytes."""
+    """Bits a second. A capital B means bytes before `/s` or `ps`, and is refused elsewhere."""
     if isinstance(raw, str):
+        if found := re.fullmatch(_BITS_OR_BYTES, raw.strip()):
+            raise AmbiguousError("the B could mean bytes or bits", f"{found[1]}B/s", f"{found[1]}bit")
         raw = re.sub(r"B(?=/s|ps)", "byte", raw)
     value, unit = _split(raw, ("",))
     return int(_scaled(value, re.sub(r"\s*(/s|/sec|ps)$", "", unit), _BITS))
+
+
+def memory_rate(raw: object) -> int:
+    """Bits a second. Memory's rates are usually given in bytes, so a prefix alone is refused."""
+    if isinstance(raw, str) and (found := re.fullmatch(r"(?i)(.*[0-9]\s*[kmgt]i?)(/s)?", raw.strip())):
+        raise AmbiguousError("it could be bytes or bits", f"{found[1]}B/s", f"{found[1]}bit")
+    return bit_rate(raw)

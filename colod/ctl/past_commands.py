@@ -1,6 +1,7 @@
 """Declares the commands that read the history. What they need is imported only when one of them runs."""
 
 import argparse
+import re
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -13,7 +14,10 @@ def _later(module: str, name: str) -> Callable[[Any], Any]:
 def add(command: Callable[..., argparse.ArgumentParser]) -> None:
     def reading(name: str, text: str, usual: str, has_view: bool = True) -> argparse.ArgumentParser:
         sub = command(name, text, _later("past", name), _later("past_views", name) if has_view else None)
-        sub.add_argument("--since", metavar="TIME", help=f"such as 2h, 14:30 or 2026-03-01; default: {usual}")
+        vars(sub)["_negative_number_matcher"] = re.compile(r"-[0-9]")  # or the -2h in `--since -2h` is a flag
+        sub.add_argument(
+            "--since", metavar="TIME", help=f"such as 2h, 'yesterday 22:00' or 2026-03-01; default: {usual}"
+        )
         sub.add_argument("--until", metavar="TIME", help="default: now")
         sub.add_argument("--state-dir", metavar="DIR", help="read this state folder, and ask no daemon")
         return sub

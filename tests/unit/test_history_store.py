@@ -177,6 +177,15 @@ NOW = datetime(2026, 3, 10, 12, 0).timestamp()
         ("Today", NOW - 43200),
         ("yesterday", NOW - 129600),
         ("2026-03-10 11:00", NOW - 3600),
+        ("tuesday", NOW - 43200),
+        ("last Tue noon", NOW - 7 * 86400),
+        ("tue 13:00", NOW - 7 * 86400 + 3600),
+        ("12am", NOW - 43200),
+        ("9 March 2026 12:00", NOW - 86400),
+        ("March 9, 2026", NOW - 129600),
+        ("28.02.2026 12:00", NOW - 10 * 86400),
+        ("2026-3-9", NOW - 129600),
+        ("now-2h", NOW - 7200),
         ("2026-03-09", NOW - 129600),
         ("2026-03-01t00:00z", 1772323200),
         ("@1700000000.5", 1700000000.5),
@@ -189,7 +198,23 @@ def test_times_as_people_write_them(text, meant):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "5", "soon", "25:00", "2026-13-01", "2 fortnights", "1e999h", "@" + "9" * 400, "\udcff"]
+    "text",
+    [
+        "",
+        "5",
+        "soon",
+        "25:00",
+        "13pm",
+        "yesterday 22",
+        "mon 2026-03-10",
+        "feb 30",
+        "9:00 xyz",
+        "2026-13-01",
+        "2 fortnights",
+        "1e999h",
+        "@" + "9" * 400,
+        "\udcff",
+    ],
 )
 def test_a_time_that_cannot_be_read_names_its_flag(text):
     with pytest.raises(UsageError, match=r"--until: cannot read .* such as 2h"):

@@ -1,0 +1,1 @@
+"""Tests that run the programs, need no daemon, and import nothing from colod."""
