@@ -1,13 +1,15 @@
-"""Fills the schema from parsed TOML, and says which key is wrong when it cannot."""
+"""Fills the schema from parsed TOML, and says which keys are wrong when it cannot."""
 
 import difflib
+import re
 import reprlib
 from functools import cache
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Any, TypeGuard, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from colod.config.keys import MAX_LIST, NAME, InvalidError, Key, Kind, Table
+from colod.config.keys import MAX_LIST, NAME, ConflictError, InvalidError, Key, Kind, Table
+from colod.config.quantities import AmbiguousError
 
 KeyPath = tuple[str, ...]
 T = TypeVar("T", bound=Table)
@@ -20,23 +22,61 @@ def declared(table: type[Table]) -> dict[str, Any]:
     return {name: getattr(hints[name], "__metadata__", [hints[name]])[0] for name in table.__struct_fields__}
 
 
-def convert(table: type[T], raw: object, path: KeyPath = ()) -> T:
-    """Builds a table. The InvalidError that it raises holds the whole path of the key."""
-    fields = declared(table)
-    values = {}
-    for name, value in _mapping(raw, path).items():
+def convert(table: type[T], raw: object) -> T:
+    """Builds a table, or raises InvalidError for its first mistake."""
+    found, mistakes = convert_usable(table, raw)
+    if mistakes or found is None:
+        raise mistakes[0]
+    return found
+
+
+def convert_usable(table: type[T], raw: object) -> tuple[T | None, list[InvalidError]]:
+    """The table without the keys that are wrong, if it can do without them; and every mistake, with its path."""
+    mistakes: list[InvalidError] = []
+    return _table(table, raw, (), mistakes), mistakes
+
+
+def _table(table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError]) -> T | None:
+    if not _is_table(raw, path, mistakes):
+        return None
+    fields, values, wrong = declared(table), {}, set()
+    for name, value in raw.items():
         if name not in fields:
             near = difflib.get_close_matches(name.lower(), fields, n=1)
             hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(fields)}"
-            raise InvalidError((*path, name), "unknown key", hint)
-        values[name] = _value(fields[name], value, (*path, name))
-    for field in _required(table):
-        if field not in values:
-            raise InvalidError((*path, field), "this key is required", f"write {fields[field].kind.hint}")
-    try:
-        return table(**values)
-    except InvalidError as error:
-        raise InvalidError(path + error.key, str(error), error.hint) from None
+            mistakes.append(InvalidError((*path, name), "unknown key", hint))
+            wrong.update(near)
+        elif (converted := _value(fields[name], value, (*path, name), mistakes)) is None:
+            wrong.add(name)
+        else:
+            values[name] = converted
+    if missing := [field for field in _required(table) if field not in values]:
+        mistakes += (
+            ConflictError((*path, field), "this key is required", f"write {fields[field].kind.hint}")
+            for field in missing
+            if field not in wrong
+        )
+        return None
+    return _checked(table, values, wrong, path, mistakes)
+
+
+def _checked(
+    table: type[T], values: dict[str, Any], wrong: set[str], path: KeyPath, mistakes: list[InvalidError]
+) -> T | None:
+    """Runs the checks across keys. Each key that they refuse is left out, so that the next can show.
+
+    A conflict that names a `wrong` key is not reported: it is with that key's default, which nobody wrote.
+    """
+    while True:
+        try:
+            return table(**values)
+        except InvalidError as error:
+            if wrong.isdisjoint(re.findall(r"\w+", f"{error.key[:1]} {error} {error.hint}")):
+                mistakes.append(ConflictError(path + error.key, str(error), error.hint))
+            if not error.key or error.key[0] not in values or error.key[0] in _required(table):
+                return None
+            del values[error.key[0]]
+            wrong.add(error.key[0])
 
 
 @cache
@@ -44,35 +84,57 @@ def _required(table: type[Table]) -> list[str]:
     return [field.name for field in msgspec.structs.fields(table) if field.required]
 
 
-def _value(declaration: Any, raw: object, path: KeyPath) -> Any:
-    if isinstance(declaration, Key):
-        return _parse(declaration.kind, raw, path)
+def _value(declaration: Any, raw: object, path: KeyPath, mistakes: list[InvalidError]) -> Any:
+    """None if nothing of it can be used."""
     if get_origin(declaration) is dict:
-        table = get_args(declaration)[1]
-        return {
-            _name(name, (*path, name)): convert(table, value, (*path, name))
-            for name, value in _mapping(raw, path).items()
-        }
+        return _named_tables(get_args(declaration)[1], raw, path, mistakes)
     if get_origin(declaration) is tuple:
-        entries = raw if isinstance(raw, list) else [raw]
-        if len(entries) > MAX_LIST:
-            raise InvalidError(path, f"it has {len(entries)} entries", f"the limit is {MAX_LIST}")
-        table = get_args(declaration)[0]
-        return tuple(convert(table, entry, (*path, f"[{index}]")) for index, entry in enumerate(entries))
-    return convert(declaration, raw, path)
+        return _listed_tables(get_args(declaration)[0], raw, path, mistakes)
+    if not isinstance(declaration, Key):
+        return _table(declaration, raw, path, mistakes)
+    try:
+        return _parse(declaration.kind, raw, path)
+    except InvalidError as error:
+        mistakes.append(error)
+        return None
 
 
-def _name(name: str, path: KeyPath) -> str:
+def _named_tables(table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError]) -> dict[str, T]:
+    found = {}
+    for name, value in raw.items() if _is_table(raw, path, mistakes) else ():
+        try:
+            _check_name(name, (*path, name))
+        except InvalidError as error:
+            mistakes.append(error)
+        if (entry := _table(table, value, (*path, name), mistakes)) is not None:
+            found[name] = entry
+    return found
+
+
+def _listed_tables(table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError]) -> tuple[T, ...]:
+    entries, found = raw if isinstance(raw, list) else [raw], []
+    if len(entries) > MAX_LIST:
+        mistakes.append(InvalidError(path, f"it has {len(entries)} entries", f"the limit is {MAX_LIST}"))
+        return ()
+    for index, value in enumerate(entries):
+        before = len(mistakes)
+        entry = _table(table, value, (*path, f"[{index}]"), mistakes)
+        if entry is not None and len(mistakes) == before:  # a part of a rule would mean something else
+            found.append(entry)
+    return tuple(found)
+
+
+def _check_name(name: str, path: KeyPath) -> None:
     if _parse(NAME, name, path) != name:
         raise InvalidError(path, "the name has spaces around it", f"write {NAME.hint}")
-    return name
 
 
 def _parse(kind: Kind, raw: object, path: KeyPath) -> Any:
     try:
         return kind.parse(raw)
     except (ValueError, RecursionError) as error:
-        raise InvalidError(path, f"cannot use {_shown(raw)}: {error}", f"write {kind.hint}") from None
+        hint = error.hint if isinstance(error, AmbiguousError) else f"write {kind.hint}"
+        raise InvalidError(path, f"cannot use {_shown(raw)}: {error}", hint) from None
 
 
 def _shown(raw: object) -> str:
@@ -82,7 +144,8 @@ def _shown(raw: object) -> str:
         return "a number of thousands of digits"
 
 
-def _mapping(raw: object, path: KeyPath) -> dict[str, object]:
+def _is_table(raw: object, path: KeyPath, mistakes: list[InvalidError]) -> TypeGuard[dict[str, object]]:
     if not isinstance(raw, dict):
-        raise InvalidError(path, f"{_shown(raw)} is not a table", "write [a.header] or { key = value }")
-    return raw
+        hint = "write [a.header] or { key = value }"
+        mistakes.append(InvalidError(path, f"{_shown(raw)} is not a table", hint))
+    return isinstance(raw, dict)

@@ -51,8 +51,12 @@ class InvalidError(ValueError):
         self.hint = hint
 
 
+class ConflictError(InvalidError):
+    """A mistake that is in no single value, so another file can cause it or settle it."""
+
+
 class Table(msgspec.Struct, frozen=True):
-    """A TOML table. Checks across keys go in `__post_init__`, and raise InvalidError."""
+    """A TOML table. Checks across keys go in `__post_init__`, and raise an InvalidError that names each key."""
 
 
 def text(raw: object) -> str:

@@ -1,25 +1,30 @@
 """Reads the main config file and its drop-ins."""
 
-import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import tomli
 
-from colod.config.convert import KeyPath, T, convert
-from colod.config.keys import InvalidError
+from colod.config import source
+from colod.config.convert import KeyPath, T, convert_usable
+from colod.config.hooks import unusable_hooks
+from colod.config.keys import ConflictError, InvalidError
 from colod.config.reservations import check_cpus, check_memory
 from colod.config.schema import Config, Daemon
-from colod.errors import ConfigError
+from colod.errors import ConfigError, MistakesError
 
-MAX_FILE_BYTES = 1 << 20
 MAX_DROP_INS = 1000
-# Each line up to its first quote. Text that was pasted from a web page has no-break spaces there.
-_UNQUOTED = re.compile(r"^[^\"'\n]*", re.MULTILINE)
+
+
+class Candidate(NamedTuple):
+    """A drop-in that is not installed yet, and the name that it would have in `colod.d`."""
+
+    file: Path
+    name: str
 
 
 def load(
@@ -27,41 +32,81 @@ def load(
     cpus: frozenset[int] | None = None,
     memory: int | None = None,
     check: Callable[[Config], None] | None = None,
+    *,
+    hooks: bool = False,
+    candidate: Candidate | None = None,
 ) -> Config:
-    """Reads a config whole, or raises ConfigError. Also checks that it fits a host's `cpus` and `memory`.
+    """Reads a config whole, or raises a ConfigError that holds every mistake.
 
+    Also checks that it fits a host's `cpus` and `memory`, and that its `hooks` can be run.
     `check` may raise InvalidError for anything else that does not fit.
     """
+    main = Path(path)
+    parsed, unread = _parse_all(files(main, candidate))
     merged: dict[str, Any] = {}
     origins: dict[KeyPath, Path] = {}
-    for file in files(Path(path)):
-        _merge(merged, _parse(file), (), file, origins)
+    for file, tables in parsed.items():
+        _merge(merged, tables, (), file, origins)
+    config, mistakes = convert_usable(Config, merged)
+    if config is not None:
+        mistakes += _misfits(config, cpus, memory, check)
+        mistakes += unusable_hooks(config) if hooks else ()
+
+    errors = list(unread)
+    for mistake in mistakes:
+        known = (mistake.key[:length] for length in range(len(mistake.key), 0, -1))
+        file = next((origins[key] for key in known if key in origins), main)
+        if not isinstance(mistake, ConflictError):
+            errors.append(_located(file, mistake))
+        elif not unread:  # a file that could not be read may settle the conflict
+            place = f"{file} with {candidate.file}" if candidate and file != candidate.file else file
+            errors.append(_located(place, mistake))
+    if candidate and candidate.file in parsed:  # also its values that a later drop-in replaces
+        own = convert_usable(Config, parsed[candidate.file])[1]
+        errors += (_located(candidate.file, each) for each in own if not isinstance(each, ConflictError))
+    if errors or config is None:
+        raise MistakesError(errors)
+    return config
+
+
+def _parse_all(paths: Iterable[Path]) -> tuple[dict[Path, dict[str, Any]], list[ConfigError]]:
+    parsed, errors = {}, []
+    for file in paths:
+        try:
+            parsed[file] = _parse(file)
+        except ConfigError as error:
+            errors.append(error)
+    return parsed, errors
+
+
+def _misfits(
+    config: Config, cpus: frozenset[int] | None, memory: int | None, check: Callable[[Config], None] | None
+) -> Iterator[ConflictError]:
     try:
-        config = convert(Config, merged)
         if cpus is not None:
             check_cpus(config, cpus)
-        if memory is not None:
-            check_memory(config, memory)
-        if check is not None:
+        if check is not None:  # it may count on the CPUs being there
             check(config)
     except InvalidError as error:
-        known = (error.key[:length] for length in range(len(error.key), 0, -1))
-        file = next((origins[key] for key in known if key in origins), Path(path))
-        raise _located(file, error) from None
-    return config
+        yield ConflictError(error.key, str(error), error.hint)
+    try:
+        if memory is not None:
+            check_memory(config, memory)
+    except InvalidError as error:
+        yield ConflictError(error.key, str(error), error.hint)
 
 
 def load_table(table: type[T], file: Path) -> T:
     """Reads a single file with another schema."""
-    try:
-        return convert(table, _parse(file))
-    except InvalidError as error:
-        raise _located(file, error) from None
+    found, mistakes = convert_usable(table, _parse(file))
+    if mistakes or found is None:
+        raise MistakesError([_located(file, mistake) for mistake in mistakes])
+    return found
 
 
-def _located(file: Path, error: InvalidError) -> ConfigError:
+def _located(place: Path | str, error: InvalidError) -> ConfigError:
     key = ".".join(error.key).replace(".[", "[")
-    return ConfigError(f"{file}: {key}: {error}", error.hint)
+    return ConfigError(f"{place}: {key}: {error}", error.hint)
 
 
 def load_daemon(path: str | Path) -> Daemon:
@@ -73,66 +118,49 @@ def load_daemon(path: str | Path) -> Daemon:
                 _merge(merged, _parse(file), (), file, {})
             except ConfigError:
                 _merge(merged, {"daemon": _salvage(file)}, (), file, {})
-    table, values = merged.get("daemon"), {}
-    for name, value in table.items() if isinstance(table, dict) else ():
-        with suppress(InvalidError):
-            convert(Daemon, {name: value})
-            values[name] = value
-    return convert(Daemon, values)
+    return convert_usable(Daemon, merged.get("daemon", {}))[0] or Daemon()
 
 
 def _salvage(file: Path) -> dict[str, Any]:
     """The lines that say where the journal is, from a file that is not valid as a whole."""
     found: dict[str, Any] = {}
     with suppress(ConfigError):
-        for line in re.findall(r"(?m)^[ \t]*(?:daemon\.)?((?:socket|prefix|driver)\b.*)", _text(file)):
+        text = source.without_comments(source.read(file))
+        for line in re.findall(r"(?m)^[ \t]*(?:daemon\.)?((?:socket|prefix|driver)\b.*)", text):
             with suppress(ValueError, RecursionError):
                 found |= tomli.loads(line)
     return found
 
 
-def files(main: Path) -> list[Path]:
-    """The main file, then its drop-ins in the order in which they apply."""
-    folder = main.parent / "colod.d"
+def drop_in_folder(main: Path) -> Path:
+    return main.parent / "colod.d"
+
+
+def is_drop_in(name: str) -> bool:
+    return name.lower().endswith(".toml") and not name.startswith(".")
+
+
+def files(main: Path, candidate: Candidate | None = None) -> list[Path]:
+    """The main file, then its drop-ins in the order in which they apply.
+
+    A candidate takes the place that its name gives it. With a name that no drop-in can have, it comes last.
+    """
+    folder = drop_in_folder(main)
     try:
-        names = sorted(n for n in os.listdir(folder) if n.lower().endswith(".toml") and not n.startswith("."))
+        found = {name: folder / name for name in os.listdir(folder) if is_drop_in(name)}
     except (FileNotFoundError, NotADirectoryError):
-        names = []
+        found = {}
     except OSError as error:
         raise ConfigError(f"{folder}: {error.strerror}", "make the folder readable") from None
-    if len(names) > MAX_DROP_INS:
-        raise ConfigError(f"{folder}: there are {len(names)} drop-ins", f"the limit is {MAX_DROP_INS}")
-    return [main, *(folder / name for name in names)]
-
-
-def _text(file: Path) -> str:
-    try:
-        with file.open("rb") as stream:
-            data = stream.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(
-            f"{file}: {error.strerror}", "`colodctl example config` prints one to start from"
-        ) from None
-    if len(data) > MAX_FILE_BYTES:
-        raise ConfigError(f"{file}: the file is too large", "the limit is 1 MiB; split it into colod.d/")
-    text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
-    return _UNQUOTED.sub(lambda part: part[0].replace("\u00a0", " "), text)
+    if candidate:
+        found[candidate.name] = candidate.file
+    if len(found) > MAX_DROP_INS:
+        raise ConfigError(f"{folder}: there are {len(found)} drop-ins", f"the limit is {MAX_DROP_INS}")
+    return [main, *(found[name] for name in sorted(found, key=lambda name: (not is_drop_in(name), name)))]
 
 
 def _parse(file: Path) -> dict[str, Any]:
-    try:
-        return tomli.loads(_text(file))
-    except (ValueError, RecursionError) as error:
-        hint = 'each key may stand once, and text or a number with a unit needs straight quotes: "512MiB"'
-        raise ConfigError(f"{file}: not valid TOML: {error}", hint) from None
-
-
-def _decoded(data: bytes) -> str:
-    """Any Unicode form, or else Windows-1252. A statistical guess would misread short UTF-8 files."""
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+    return source.parse(file, source.read(file))
 
 
 def _merge(

@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import Annotated
 
-from colod.config.keys import BIT_RATE, DURATION, PATH, PERCENT, FeatureTable, Key, Table, choice
+from colod.config.keys import BIT_RATE, DURATION, PATH, PERCENT, FeatureTable, Key, Kind, Table, choice
+from colod.config.quantities import memory_rate
 
 _SHARE = PERCENT.within(1, 100)
 
@@ -29,7 +30,7 @@ class Resctrl(FeatureTable, frozen=True):
     bandwidth: Annotated[
         int | None,
         Key(
-            BIT_RATE.within("1GB/s", "10TB/s"),
+            Kind(memory_rate, BIT_RATE.hint).within("1GB/s", "10TB/s"),
             "The memory bandwidth behind one L3 cache. Needed on AMD, and with mba_MBps.",
         ),
     ] = None

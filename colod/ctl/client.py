@@ -13,6 +13,10 @@ TIMEOUT = 60.0
 MAX_REPLY_BYTES = 256 << 20  # or a false length would be allocated
 
 
+class NotRunningError(ColodError):
+    """Nothing listens on the socket."""
+
+
 def connect(path: str, timeout: float) -> http.client.HTTPConnection:
     """Waits for room in the socket's backlog, which only a blocking `connect` does. Raises OSError."""
     connection = http.client.HTTPConnection("localhost")
@@ -35,7 +39,7 @@ def call(
     try:
         connection = connect(path, timeout)
     except (FileNotFoundError, ConnectionRefusedError):
-        raise ColodError(f"colod is not running on {path}", "start it, or name its --socket") from None
+        raise NotRunningError(f"colod is not running on {path}", "start it, or name its --socket") from None
     except BlockingIOError:
         raise ColodError(f"{path} took no connection within {timeout:g} s", "see colod's log") from None
     except PermissionError:

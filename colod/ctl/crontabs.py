@@ -9,7 +9,7 @@ from colod.kernel import files
 from colod.members.cron import SERVICES
 
 _SPOOLS = ("var/spool/cron/crontabs", "var/spool/cron")
-_UNIT_FOLDERS = ("etc/systemd/system", "lib/systemd/system", "usr/lib/systemd/system")
+UNIT_FOLDERS = ("etc/systemd/system", "lib/systemd/system", "usr/lib/systemd/system")
 # A line's schedule, and the word after it: in the system's tables, that is the user.
 _ENTRY = re.compile(r"^[ \t]*(?:@\w+|-?[\d*][^\s=]*(?:[ \t]+\S+){4})[ \t]+(\S+)", re.MULTILINE)
 _TABLE_NAME = re.compile(r"[\w-]+")  # cron passes over others, such as a package's backups
@@ -34,5 +34,5 @@ def _words(table: Path) -> list[str]:
 
 def cron_service(root: Path = Path("/")) -> str | None:
     """The name of cron's unit, which differs between distributions. A link is only an alias."""
-    units = (root / folder / name for name in SERVICES for folder in _UNIT_FOLDERS)
+    units = (root / folder / name for name in SERVICES for folder in UNIT_FOLDERS)
     return next((unit.name for unit in units if unit.is_file() and not unit.is_symlink()), None)

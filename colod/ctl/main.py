@@ -155,7 +155,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 json.dumps(reply, indent=2) if options.json else views.render(options.view(reply)), flush=True
             )
     except ColodError as error:
-        print(f"colodctl: {printable(str(error))}", file=sys.stderr)
+        for each in error.each():
+            print(f"colodctl: {printable(str(each))}", file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit fails too

@@ -1,14 +1,15 @@
-"""The commands that show an operator what colod can do here, what it would do, and what it is doing."""
+"""The commands with which an operator sets colod up, lets it act, and sees what it is doing."""
 
 import argparse
 import json
 import os
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import urlencode
 
 from colod.ctl.client import call
 from colod.errors import ColodError, UsageError
-from colod.paths import DEFAULT_CONFIG
+from colod.paths import DEFAULT_CONFIG, DEFAULT_SOCKET
 
 Options = argparse.Namespace
 
@@ -33,6 +34,15 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
         metavar="SOCKET",
         help="ask this container engine, instead of the usual ones",
     )
+    enforce = command("enforce", "let colod hold batch work back, or also end jobs", _switch)
+    enforce.add_argument(
+        "what", choices=("limits", "evictions"), help="limits: hold it back; evictions: then also end jobs"
+    )
+    observe = command("observe", "have colod only decide and record", _switch)
+    observe.add_argument("what", nargs="?", choices=("evictions",), help="keep the limits, and end no job")
+    for sub in (enforce, observe):
+        sub.add_argument("--config", default=DEFAULT_CONFIG, metavar="FILE", help="default: %(default)s")
+        sub.add_argument("--dry-run", action="store_true", help="only say what would change")
     for sub in (top, explain, doctor):
         sub.add_argument("--json", action="store_true", default=argparse.SUPPRESS, help="print JSON")
 
@@ -71,6 +81,16 @@ def _doctor(options: Options) -> None:
         terminal.show(lines(findings, terminal.prose_width()))
     if failures:
         raise ColodError(f"colod cannot start as things are: {failures[0].text}", failures[0].remedy or "")
+
+
+def _switch(options: Options) -> None:
+    from colod.ctl.enforce import switch
+    from colod.ctl.views import render
+
+    socket = None if options.socket == DEFAULT_SOCKET else options.socket
+    print(
+        render(switch(options.name, options.what, Path(options.config), socket, options.dry_run)), flush=True
+    )
 
 
 def _init(options: Options) -> None:

@@ -18,7 +18,8 @@ def flag(name: str, text: str, parse: Callable[[object], T]) -> T:
     try:
         return parse(text)
     except ValueError as error:
-        raise UsageError(f"--{name}: cannot use {text!r}: {error}", "spell it as in the config") from None
+        hint = error.hint if isinstance(error, quantities.AmbiguousError) else "spell it as in the config"
+        raise UsageError(f"--{name}: cannot use {text!r}: {error}", hint) from None
 
 
 def whatif(path: str, figures: dict[str, str | None]) -> dict[str, Any]:

@@ -5,13 +5,15 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 import structlog
 
 from colod import __version__
 from colod.actuator.journal import Journal
 from colod.config import load
-from colod.config.reader import load_daemon
+from colod.config.hooks import unusable_hooks
+from colod.config.reader import Candidate, is_drop_in, load_daemon
 from colod.config.schema import Daemon
 from colod.cores.sysfs import check_host
 from colod.daemon import logs
@@ -39,6 +41,16 @@ def _parser() -> argparse.ArgumentParser:
     action.add_argument("--dry-run", action="store_true", help="show each decision, and change nothing")
     action.add_argument("--restore", action="store_true", help="undo what a daemon that is gone has left")
     parser.add_argument(
+        "--with",
+        dest="candidates",
+        action="append",
+        metavar="FILE",
+        help="with --check: merge this drop-in in, in place of an installed one of the same name",
+    )
+    parser.add_argument(
+        "--as", dest="name", metavar="NAME", help="with --with: its name once it is installed"
+    )
+    parser.add_argument(
         "--all", action="store_true", help="with --restore: also release running jobs from standing settings"
     )
     parser.add_argument("--verbose", action="store_true", help="log every decision")
@@ -51,27 +63,53 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = parser.parse_args(argv)
     if options.all and not options.restore:
         parser.error("--all goes only with --restore")
+    candidate = _candidate(parser, options)
     writer = logs.configure(sys.stdout if options.dry_run else sys.stderr, options.verbose)
     try:
         if options.check:
-            config = load(options.config, cpus.present(), memory.meminfo().usable, check_host)
-            print(printable(f"{options.config}: OK, with {len(config.groups)} groups"))
+            _check(options.config, candidate)
         elif options.restore:
             _restore_alone(load_daemon(options.config), options.all)
         else:
             _serve(options.config, options.dry_run)
     except ColodError as error:
         writer.flush()
-        print(f"colod: {printable(str(error))}", file=sys.stderr)
+        for each in error.each():
+            print(f"colod: {printable(str(each))}", file=sys.stderr)
         return error.exit_status
     finally:
         writer.flush()
     return 0
 
 
+def _candidate(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Candidate | None:
+    if options.candidates is None:
+        if options.name is not None:
+            parser.error("--as goes only with --with")
+        return None
+    if not options.check:
+        parser.error("--with goes only with --check")
+    if len(options.candidates) > 1 or not options.candidates[0]:
+        parser.error("--with takes one file")
+    file = Path(options.candidates[0])
+    if options.name is None:
+        return Candidate(file, file.name)
+    if not is_drop_in(name := Path(options.name).name):
+        parser.error("--as: a drop-in's name ends in .toml, and does not start with a dot")
+    return Candidate(file, name)
+
+
+def _check(path: str, candidate: Candidate | None) -> None:
+    config = load(path, cpus.present(), memory.meminfo().usable, check_host, hooks=True, candidate=candidate)
+    checked = f"{path} with {candidate.file}" if candidate else path
+    print(printable(f"{checked}: OK, with {len(config.groups)} groups"))
+
+
 def _serve(path: str, dry_run: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
     config = load(path, cpus.present(), memory.meminfo().usable, check_host)
+    for flaw in unusable_hooks(config):  # No reason to leave services unprotected: it may be installed later.
+        log.warning("a hook cannot be run", key=".".join(flaw.key), cause=str(flaw), remedy=flaw.hint)
     from colod.daemon.app import App  # Most of the start-up time, which --check and --restore are spared.
 
     systemd, folder = Systemd(), journal_folder(config.daemon.socket)

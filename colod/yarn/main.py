@@ -104,7 +104,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(options.act(options))
     except ColodError as error:
-        print(f"colod-yarn: {printable(str(error))}", file=sys.stderr)
+        for each in error.each():
+            print(f"colod-yarn: {printable(str(each))}", file=sys.stderr)
         return error.exit_status
     except KeyboardInterrupt:
         return 130

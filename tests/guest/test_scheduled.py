@@ -269,7 +269,7 @@ def test_the_commands_know_cron_and_timers_and_a_drop_in_gives_a_timer_the_slice
     systemctl("start", "backup.timer", "report@db.timer")
     cron.start(("ours", "@reboot", "etl", "sleep 1000 # hunter2"))
     proposal = colod.ctl("init").stdout
-    assert '\nqos = "BE"\nunits = ["report@*.service"]' in proposal and "hunter2" not in proposal
+    assert '\n# qos = "BE"\n# units = ["report@*.service"]' in proposal and "hunter2" not in proposal
     assert '# match = [{ user = "etl" }]\n# take_from = ["cron.service"]' in proposal
 
     wrong = '[groups.wrong]\nqos = "BE"\npriority = "free"\nmatch = [{ user = "etl" }]\nunits = ["absent.timer"]\n'

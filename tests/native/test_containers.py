@@ -216,7 +216,7 @@ def test_init_proposes_a_group_for_each_container(colod, engines):
     proposed = tomllib.loads(text)
     assert proposed["containers"] == {"sockets": [engine.path]}
     assert {name: group for name, group in proposed["groups"].items() if "containers" in group} == {
-        "shop_crunch": {"qos": "BE", "containers": [{"name": "shop_crunch_[0-9]*"}]},
+        "shop_crunch": {"qos": "BE", "containers": [{"name": "shop_crunch_[0-9]*"}], "evict_exempt": True},
         "redis": {"qos": "LS", "containers": [{"name": "redis"}]},
     }
     assert '# containers = [{ name = "mystery" }]' in text

@@ -201,7 +201,7 @@ def test_init_sees_real_processes_and_writes_only_when_asked(colod, tmp_path):
         assert f"it listens on port {port}" in re.sub(r"\n# ", " ", text)
         groups = tomllib.loads(text)["groups"]
         assert groups["shop"] == {"qos": "LS", "match": [{"user": "root", "exe": str(server)}]}
-        assert groups["crunch"]["qos"] == "BE"
+        assert "crunch" not in groups and '# [groups.crunch]\n# qos = "BE"' in text
 
     target = tmp_path / "colod.toml"
     target.write_text("# mine")

@@ -101,13 +101,15 @@ def observe(redis, nightly, untouched):
 
 def enforce(nightly, matched):
     CONFIG.write_text(CONFIG.read_text().replace('# mode = "feedback"', 'mode = "threshold"') + TENANT)
-    readme("sed -i '/^observe = true/d' /etc/colod/colod.d/host.toml")
-    readme("systemctl reload colod")
+    readme("colodctl enforce limits")
+    assert status()["features"]["evict"]["state"] == "observing"
     job = subprocess.Popen(["colodctl", "run", "--group", "batch", "--", "sleep", "3000"]).pid
     until(lambda: held(nightly, matched, job), timeout=90)
     explained = json.loads(shell("colodctl explain --json nightly"))
     assert explained["why"][0]["rule"] == "groups.nightly.units[0]"
     assert any(entry["setting"] == "cpu.max" and entry["binds"] for entry in explained["settings"])
+    assert "exempt from eviction: nightly." in readme("colodctl enforce evictions")
+    assert status()["features"]["evict"]["state"] == "active"
     return job
 
 

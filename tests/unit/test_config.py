@@ -44,14 +44,14 @@ match = { name = "gr\u00f6\u00dfe" }
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
 def test_any_usual_encoding_and_line_ending_reads_the_same(read_config, encoding, ending):
     assert read_config(CLEAN.replace("\n", ending).encode(encoding)) == read_config(CLEAN)
 
 
 @given(
     name=st.text(
-        st.characters(categories=["L", "N", "P", "S"], exclude_characters="'"), min_size=1, max_size=60
+        st.characters(categories=["L", "N", "P", "S"], exclude_characters="'\ufffd"), min_size=1, max_size=60
     )
 )
 def test_utf8_is_never_taken_for_something_else(tmp_path_factory, name):

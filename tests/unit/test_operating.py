@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 
 from colod.config import Config
 from colod.config.convert import convert
+from colod.config.switches import features
 from colod.ctl import terminal
 from colod.ctl.doctor.host import Host
 from colod.ctl.doctor.visit import examine
-from colod.ctl.init.proposal import features, proposal
+from colod.ctl.init.priority import Level, Stated
+from colod.ctl.init.proposal import proposal
 from colod.ctl.init.sorting import sort
 from colod.ctl.init.survey import Seen
 from colod.ctl.main import main as colodctl
@@ -28,6 +30,7 @@ NAMES = st.one_of(
         ['a"]\n[cpu]', "\x1b[2J", "\udcff", "*", "a\\x2db", "数据库" * 9, " ", "batch", "a b", "\x7f"]
     ),
 )
+NICE = Stated(Level.LOW, "nice 19")
 V2 = {
     "proc/self/mountinfo": "30 20 0:26 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
     "proc/self/cgroup": "0::/\n",
@@ -101,10 +104,12 @@ def test_init_takes_listeners_for_services_and_leaves_doubts_open():
         [
             unit("app@1", ports=frozenset({80})),
             unit("app@2"),
-            unit("backup-api", ports=frozenset({81}), yields=True),
+            unit("backup-api", ports=frozenset({81}), stated=NICE),
             unit("postgresql"),
             unit("report", timed=True),
-            unit("batch", yields=True),
+            unit("batch", stated=NICE),
+            unit("render@1", stated=NICE),
+            unit("restic", loopback_ports=frozenset({82})),
             unit("mystery", cores=3),
             unit("etl-gateway"),
             unit("ssh", ports=frozenset({22})),
@@ -115,9 +120,8 @@ def test_init_takes_listeners_for_services_and_leaves_doubts_open():
     )
     assert {name: (group.qos, *group.units) for name, group in config.groups.items()} == {
         "app": ("LS", "app@*.service"),
-        "backup-api": ("LS", "backup-api.service"),
         "postgresql": ("LS", "postgresql.service"),
-        "report": ("BE", "report.service"),
+        "render": ("BE", "render@1.service"),
         "batch-2": ("BE", "batch.service"),
         "batch": ("BE",),
     }
@@ -127,7 +131,7 @@ def test_init_takes_listeners_for_services_and_leaves_doubts_open():
 @given(st.lists(st.tuples(NAMES, NAMES, st.none() | NAMES, st.booleans()), max_size=4), st.booleans())
 def test_no_name_makes_a_proposal_invalid_or_lets_a_feature_act(programs, systemd):
     processes = [
-        Seen(name, user, f"/{name}", unit and f"{unit}.service", ports=frozenset([80] * serves), yields=True)
+        Seen(name, user, f"/{name}", unit and f"{unit}.service", ports=frozenset([80] * serves), stated=NICE)
         for name, user, unit, serves in programs
     ]
     config = proposed(processes, systemd)

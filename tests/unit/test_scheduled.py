@@ -75,7 +75,7 @@ def test_crontabs_give_their_users_and_a_proposal_that_can_be_used(tmp_path, rea
     jobs = jobs_by_user(tmp_path)
     assert jobs == {"etl": 2, "root": 1, 'we"b': 1}
 
-    lines = list(cron_groups(jobs | {"a\nb": 1}, cron_service(tmp_path), {"cron-etl"}))
+    lines = list(cron_groups(jobs | {"a\nb": 1}, [cron_service(tmp_path)], {"cron-etl"}))
     assert read_config("\n".join(lines)).groups == {}
     groups = read_config("\n".join(line[2:] for line in lines if "[" in line or " = " in line)).groups
     assert {name: (group.match[0].user, group.take_from) for name, group in groups.items()} == {

@@ -1,12 +1,14 @@
 """Checks that the config reaches the cron jobs and timers that it seems to mean."""
 
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 
-from colod.config import Config, Qos
+from colod.config import Config, Group, Qos
 from colod.config.schema import DriverName
-from colod.ctl.crontabs import cron_service, jobs_by_user
+from colod.ctl.crontabs import jobs_by_user
 from colod.ctl.doctor.findings import Finding, Verdict
 from colod.ctl.doctor.host import Host
+from colod.ctl.schedulers import Scheduler, schedulers
 from colod.members.cron import SERVICES
 from colod.members.facts import resolve_users
 from colod.members.rules import takes_from
@@ -23,33 +25,55 @@ def scheduled(host: Host, config: Config) -> Iterator[Finding]:
 
 
 def _cron(host: Host, config: Config) -> Iterator[Finding]:
-    service, jobs = cron_service(host.root), jobs_by_user(host.root)
+    found, jobs = schedulers(host.root), jobs_by_user(host.root)
     for name, group in config.groups.items():
-        taken = service is not None and takes_from(group, f"/{service}")
-        named = [pattern for pattern in group.take_from if pattern in SERVICES]
-        uids = resolve_users(rule.user for rule in group.match if rule.user)
-        users = [user for user, uid in resolve_users(jobs if uids else ()).items() if uid in uids.values()]
-        remedy = (
-            f'add "{service}" to groups.{name}.take_from' if service else "install cron, or remove it there"
+        for verdict, text, remedy in _of_group(name, group, found, jobs):
+            yield Finding("scheduled", "cron", verdict, text, remedy)
+
+
+def _of_group(
+    name: str, group: Group, found: list[Scheduler], jobs: dict[str, int]
+) -> Iterator[tuple[Verdict, str, str | None]]:
+    taken = [each for each in found if any(takes_from(group, f"/{unit}") for unit in each.units)]
+    crons = [each.pattern for each in found if each.program == "cron"]
+    has_cron = any(each.program == "cron" for each in taken)
+    named = [pattern for pattern in group.take_from if pattern in SERVICES]
+    uids = resolve_users(rule.user for rule in group.match if rule.user)
+    users = [user for user, uid in resolve_users(jobs if uids else ()).items() if uid in uids.values()]
+    remedy = f'add "{crons[0]}" to groups.{name}.take_from' if crons else "install cron, or remove it there"
+    if named and not has_cron:
+        instead = f"; cron's jobs run in {crons[0]}" if crons else ""
+        yield (
+            Verdict.GAP,
+            f"groups.{name}.take_from names {named[0]}, which runs no jobs here{instead}",
+            remedy,
         )
-        if named and not taken:
-            text = f"groups.{name}.take_from names {named[0]}, which this host does not have"
-            yield Finding("scheduled", "cron", Verdict.GAP, text, remedy)
-        elif taken and not group.match:
-            text = f"groups.{name} may take from {service}, but has no rule that says which jobs"
-            yield Finding(
-                "scheduled", "cron", Verdict.GAP, text, 'add one, such as match = [{ user = "NAME" }]'
-            )
-        elif taken:
-            yield Finding(
-                "scheduled", "cron", Verdict.OK, f"group {name} takes its matching jobs from {service}"
-            )
-        elif service and users and group.qos is Qos.BE:
-            text = f"groups.{name}.match names user {min(users)}, but that user's cron jobs stay in {service}"
-            yield Finding("scheduled", "cron", Verdict.GAP, text, remedy)
-        if service and group.qos is Qos.BE and service in group.units:
-            text = f"groups.{name}.units names {service}, so evicting it would stop cron and all its jobs"
-            yield Finding("scheduled", "cron", Verdict.GAP, text, "use `match` with `take_from` instead")
+    elif crons and users and group.qos is Qos.BE and not has_cron:
+        text = f"groups.{name}.match names user {min(users)}, but that user's cron jobs stay in {crons[0]}"
+        yield Verdict.GAP, text, remedy
+    if taken and not group.match:
+        text = f"groups.{name} may take from {taken[0].pattern}, but has no rule that says which jobs"
+        yield Verdict.GAP, text, 'add one, such as match = [{ user = "NAME" }]'
+    for each in found:
+        if each in taken and group.match:
+            yield Verdict.OK, f"group {name} takes its matching jobs from {each.pattern}", None
+        elif group.match and (has_cron or (named and each.program != "cron")) and not _holds(group, each):
+            yield _left_out(name, each, fits_root=0 in uids.values() or not all(r.user for r in group.match))
+        if group.qos is Qos.BE and each.pattern in group.units and each.units == (each.pattern,):
+            text = f"groups.{name}.units names {each.pattern}, so an eviction would stop it and all its jobs"
+            yield Verdict.GAP, text, "use `match` with `take_from` instead"
+
+
+def _holds(group: Group, scheduler: Scheduler) -> bool:
+    return any(fnmatchcase(unit, pattern) for unit in scheduler.units for pattern in group.units)
+
+
+def _left_out(name: str, scheduler: Scheduler, fits_root: bool) -> tuple[Verdict, str, str]:
+    """anacron runs its scripts as root, though they may change user. Nothing says that `at` is used at all."""
+    likely = fits_root if scheduler.program == "anacron" else scheduler.program != "atd"
+    text = f"{scheduler.jobs} run in {scheduler.pattern}, which groups.{name}.take_from does not name"
+    remedy = f'if the group is meant for them too, add "{scheduler.pattern}" there'
+    return Verdict.GAP if likely else Verdict.NOTE, text, remedy
 
 
 def _timers(config: Config) -> Iterator[Finding]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from colod import __version__
 from colod.config import Config, load
+from colod.config.hooks import unusable_hooks
 from colod.config.keys import FeatureTable
 from colod.config.schema import DriverName
 from colod.cores.sysfs import check_host
@@ -27,8 +28,9 @@ _PATIENCE = 10.0
 
 def examine(path: str, config_file: str, host: Host | None = None) -> list[Finding]:
     host = host or Host()
-    config, verdict = _config(config_file)
-    found, features = [*_host(host, config), verdict, *_users(config), *scheduled(host, config)], {}
+    config, verdicts = _config(config_file)
+    found = [*_host(host, config), *verdicts, *_users(config), *_hooks(config), *scheduled(host, config)]
+    features = {}
     try:
         status = call(path, "GET", "/v1/status", timeout=_PATIENCE)
     except ColodError as error:
@@ -53,23 +55,30 @@ def _unneeded(finding: Finding) -> Finding:
     return finding._replace(verdict=Verdict.NOTE, text=f"{finding.text} (the config has this feature off)")
 
 
-def _config(file: str) -> tuple[Config, Finding]:
+def _config(file: str) -> tuple[Config, list[Finding]]:
     """The checks go on with the defaults if the config cannot be used."""
     try:
         config = load(file, cpus.present(), memory.meminfo().usable, check_host)
     except ColodError as error:
-        try:
-            with open(file, "rb"):
-                return Config(), Finding("config", "valid", Verdict.FAIL, error.message, error.hint)
-        except FileNotFoundError:
-            remedy = f"colodctl init --output {file}"
-            return Config(), Finding("config", "valid", Verdict.GAP, f"there is no {file} yet", remedy)
-        except OSError as cause:
-            verdict = Verdict.NOTE if isinstance(cause, PermissionError) else Verdict.FAIL
-            return Config(), Finding(
-                "config", "valid", verdict, error.message, "use sudo, or name another --config"
-            )
-    return config, Finding("config", "valid", Verdict.OK, f"{file} is valid; groups: {len(config.groups)}")
+        return Config(), _unusable(file, error)
+    return config, [Finding("config", "valid", Verdict.OK, f"{file} is valid; groups: {len(config.groups)}")]
+
+
+def _unusable(file: str, error: ColodError) -> list[Finding]:
+    try:
+        with open(file, "rb"):
+            return [Finding("config", "valid", Verdict.FAIL, e.message, e.hint) for e in error.each()]
+    except FileNotFoundError:
+        remedy = f"colodctl init --output {file}"
+        return [Finding("config", "valid", Verdict.GAP, f"there is no {file} yet", remedy)]
+    except OSError as cause:
+        verdict = Verdict.NOTE if isinstance(cause, PermissionError) else Verdict.FAIL
+        return [Finding("config", "valid", verdict, error.message, "use sudo, or name another --config")]
+
+
+def _hooks(config: Config) -> Iterator[Finding]:
+    for flaw in unusable_hooks(config):
+        yield Finding("config", "hook", Verdict.GAP, f"{'.'.join(flaw.key)}: {flaw}", flaw.hint)
 
 
 def _users(config: Config) -> Iterator[Finding]:

@@ -4,20 +4,22 @@ import itertools
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from colod.config.net import Net
-from colod.ctl.crontabs import cron_service, jobs_by_user
+from colod.ctl.crontabs import jobs_by_user
+from colod.ctl.drafts import draft_of
+from colod.ctl.init import priority
 from colod.ctl.init.engines import named, usual_sockets
 from colod.ctl.init.proposal import proposal
 from colod.ctl.init.scheduled import cron_groups, timed_services
 from colod.ctl.init.sorting import sort
-from colod.ctl.init.survey import survey
+from colod.ctl.init.survey import Seen, survey
+from colod.ctl.schedulers import schedulers
 from colod.errors import ColodError, UsageError
 from colod.net.links import wanted_links
-from colod.systemd.bus import booted
+from colod.systemd.bus import Systemd, booted
 from colod.text import printable
 
 
@@ -40,10 +42,12 @@ def init(output: str | None, force: bool, engines: Sequence[str] | None = None) 
         notes.append("This was not run as root, so it could not see other users' ports and programs.")
     if any(each.container and not each.holder and each.name != "conmon" for each in seen):
         notes.append("Containers are running that no engine has named. They count as SYSTEM.")
-    seen = (timed_services() if booted() else []) + seen
-    text = proposal(sort(seen), wanted_links(Net()), booted(), notes, sockets)
+    text = proposal(
+        sort(_with_units(seen) if booted() else seen), wanted_links(Net()), booted(), notes, sockets
+    )
     taken = set(re.findall(r"\[groups\.(.*)\]", text))
-    text += "".join(f"{line}\n" for line in cron_groups(jobs_by_user(), cron_service(), taken))
+    crons = [each.pattern for each in schedulers() if each.program == "cron"]
+    text += "".join(f"{line}\n" for line in cron_groups(jobs_by_user(), crons, taken))
     if output is None:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()
@@ -61,16 +65,21 @@ def init(output: str | None, force: bool, engines: Sequence[str] | None = None) 
     print(printable(f"Wrote {output}{kept}. Read it, then run `colod --check`."))
 
 
+def _with_units(running: list[Seen]) -> list[Seen]:
+    """Adds the services that timers wait to start, and the priority that each unit's files give it."""
+    systemd = Systemd()
+    seen = timed_services(systemd) + running
+    units = {each.unit for each in seen if each.unit and not each.container}
+    stated = {unit: priority.of_unit(systemd, unit) for unit in units}
+    return [each._replace(stated=stated.get(each.unit or "") or each.stated) for each in seen]
+
+
 def _write(target: Path, text: bytes, force: bool) -> Path | None:
     """The file appears whole or not at all. Returns the backup, if one was made."""
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".colodctl-", dir=target.parent) as folder:
-        draft = Path(folder, "draft")
-        draft.write_bytes(text)
+    with draft_of(target, text) as draft:
         if not (force and target.exists()):
             os.link(draft, target)  # unlike a rename, this replaces nothing
             return None
-        draft.chmod(target.stat().st_mode)
         backups = (target.with_name(f"{target.name}.~{number}~") for number in itertools.count(1))
         backup = next(path for path in backups if not os.path.lexists(path))
         os.link(target, backup)

@@ -6,10 +6,10 @@ import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
-from colod.config import Config, Qos
-from colod.config.convert import declared
-from colod.config.keys import UNIT, USER, FeatureTable
-from colod.ctl.init.sorting import BY_NAME, Workload
+from colod.config import Qos
+from colod.config.keys import UNIT, USER
+from colod.config.switches import features
+from colod.ctl.init.sorting import Workload
 from colod.net.plan import Link
 from colod.text import printable, size_text
 
@@ -20,12 +20,24 @@ _HEAD = """\
 # colod.toml(5) describes every key, and `colod --check` checks the whole config.
 #
 # Every feature only observes: it decides and records, and holds nothing back. Watch it with
-# `colodctl top` and `colodctl events`. To let a feature act, delete its `observe` line and run
-# `systemctl reload colod`.
+# `colodctl top` and `colodctl events`. Then `colodctl enforce limits` holds batch work (BE) back
+# for the services (LS), and `colodctl enforce evictions` also lets colod end BE jobs.
+"""
+_BATCH = """
+# A BE group may get almost no CPU, disk or network for as long as the services are busy. Uncomment
+# one only if its work can wait. Leave out what a service depends on, such as WAL shipping.
+#
+# A database dump does most of its work inside the database server, where it counts as LS. Making
+# the dump BE holds back only the client, and keeps its snapshot and locks for longer. What helps
+# is to dump from a replica, or to limit the rate: `pg_basebackup --max-rate`, `pg_dump | pv -L`.
+
+# Filled by `colodctl run --group batch -- COMMAND`.
+[groups.batch]
+qos = "BE"\
 """
 _ABOUT = {
     "cpu": "Gives BE the idle class, and a ceiling while it harms a service.",
-    "probes": "While this observes, [cpu] shows its fixed threshold. Delete this line first to preview feedback.",
+    "probes": "While this observes, [cpu] shows its fixed threshold. Set it to false first to preview feedback.",
     "memory": "Protects the services' memory, and moves a ceiling on BE's.",
     "evict": "Ends BE jobs when memory runs out.",
     "io": "Gives BE the disk bandwidth that services leave.",
@@ -34,11 +46,6 @@ _ABOUT = {
     "resctrl": "Divides the L3 cache and memory bandwidth, once a class is given a share.",
     "vendor": "Sets the extra cgroup files of Alibaba Cloud Linux, Anolis and openEuler.",
 }
-
-
-def features() -> list[str]:
-    tables = declared(Config).items()
-    return [name for name, table in tables if isinstance(table, type) and issubclass(table, FeatureTable)]
 
 
 def proposal(
@@ -59,7 +66,7 @@ def proposal(
             "[containers]",
             f"sockets = [{', '.join(_quoted(printable(path)) for path in sockets)}]",
         ]
-    lines += ["", "# Filled by `colodctl run --group batch -- COMMAND`.", "[groups.batch]", 'qos = "BE"']
+    lines.append(_BATCH)
     taken = {"batch"}
     for workload in sorted(workloads[:_MOST_GROUPS], key=lambda w: (w.qos is None, w.qos is Qos.BE)):
         lines += ["", *_group(workload, _free_name(workload.name, taken), systemd)]
@@ -105,31 +112,31 @@ def _group(workload: Workload, name: str, systemd: bool) -> Iterator[str]:
     if first.holder and first.holder.uid and workload.qos is not Qos.BE:
         yield "# It is rootless, so it can only be BE, and no group is proposed."
         return
-    if (selector := _selector(workload)) is None:
+    rootless = first.holder and first.holder.uid  # its user could pick a name that root's container has
+    by_rule = not (workload.unit or workload.container)
+    live = workload.sure and not rootless and not (by_rule and (systemd or workload.qos is Qos.BE))
+    if (selector := _selector(workload, exact=live and workload.qos is Qos.BE)) is None:
         yield "# No rule is proposed, because its name cannot be read or cannot be written here."
         return
     body = [f"[groups.{name}]", f'qos = "{workload.qos or Qos.LS}"', selector]
-    in_place = workload.unit or workload.container
-    if workload.qos and systemd and not in_place:
-        yield "# It is in no service, and `match` would move it out of its session even while observing."
-    sure = workload.qos and workload.evidence != BY_NAME and (in_place or not systemd)
-    sure = sure and not (
-        first.holder and first.holder.uid
-    )  # a user could pick a name that root's container has
-    if first.holder and first.holder.uid:
-        body.append(f"allow_users = [{first.holder.uid}]")
-    if sure and workload.qos is Qos.BE:
-        yield "# Once [evict] acts, BE jobs may be ended; `evict_exempt = true` spares this group's."
-    yield from body if sure else (f"# {line}" for line in body)
+    if workload.qos and by_rule:
+        yield "# This rule takes every run of that program by that user, whatever its priority."
+    if rootless:
+        body.append(f"allow_users = [{rootless}]")
+    if workload.qos is Qos.BE:
+        body.append("evict_exempt = true  # delete this line if colod may end its jobs")
+    yield from body if live else (f"# {line}" for line in body)
 
 
-def _selector(workload: Workload) -> str | None:
+def _selector(workload: Workload, exact: bool) -> str | None:
+    """`exact` names only the instances of a template that were seen, since others may have another priority."""
     first = workload.processes[0]
     if workload.container:
         return f"containers = [{{ name = {_quoted(workload.container)} }}]"
     try:
         if workload.unit:
-            return f"units = [{_quoted(UNIT.parse(workload.unit))}]"
+            units = sorted({seen.unit or "" for seen in workload.processes}) if exact else [workload.unit]
+            return f"units = [{', '.join(_quoted(UNIT.parse(unit)) for unit in units)}]"
         fields = {"user": USER.parse(first.user), "exe": glob.escape(first.exe or "")}
     except ValueError:
         return None

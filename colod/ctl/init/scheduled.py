@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from colod.config.keys import USER
 from colod.ctl.init.survey import Seen
@@ -17,15 +17,15 @@ _UPKEEP = re.compile(
 _MOST_USERS = 20
 
 
-def timed_services() -> list[Seen]:
+def timed_services(systemd: Systemd) -> list[Seen]:
     """Each service that a started timer waits to run, as if it were running."""
-    timers = (timer for timer in Timers(Systemd()).matching({"*.timer"}) if timer.started)
+    timers = (timer for timer in Timers(systemd).matching({"*.timer"}) if timer.started)
     units = dict.fromkeys(timer.unit for timer in timers if not _UPKEEP.fullmatch(timer.unit))
     return [Seen(unit, "root", unit=unit, timed=True) for unit in units]
 
 
-def cron_groups(jobs: Mapping[str, int], service: str | None, taken: set[str]) -> Iterator[str]:
-    """Comments only: a rule moves processes even while every feature observes, and root's jobs are of all kinds."""
+def cron_groups(jobs: Mapping[str, int], services: Sequence[str], taken: set[str]) -> Iterator[str]:
+    """Comments only, since nothing tells what a job does. Root's jobs are of all kinds, and get none."""
     users = [user for user in jobs if user not in ("root", "0") and _is_writable(user)]
     for user in users[:_MOST_USERS]:
         name = f"cron-{re.sub(r'[^A-Za-z0-9_-]+', '-', user)[:32]}"
@@ -38,7 +38,8 @@ def cron_groups(jobs: Mapping[str, int], service: str | None, taken: set[str]) -
         yield f"# [groups.{name}]"
         yield '# qos = "BE"'
         yield f"# match = [{{ user = {json.dumps(user, ensure_ascii=False)} }}]"
-        yield f'# take_from = ["{service or "cron.service"}"]'
+        yield f"# take_from = {json.dumps(list(services) or ['cron.service'])}"
+        yield "# evict_exempt = true  # delete this line if colod may end its jobs"
 
 
 def _is_writable(user: str) -> bool:

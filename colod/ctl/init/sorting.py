@@ -1,6 +1,6 @@
 """Guesses which of the running programs are services, and which are batch work. No I/O.
 
-A wrong guess of BE could get a service evicted, so anything that listens is a service, and a doubt is left open.
+A wrong guess of BE starves a service, so only a low priority that its owner gave it makes anything BE for sure.
 """
 
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from colod.config import Qos
+from colod.ctl.init.priority import Level
 from colod.ctl.init.survey import Seen
 from colod.model.containers import Container
 
@@ -28,8 +29,6 @@ _BATCH = re.compile(
 )
 _COMPOSE_SERVICE = "com.docker.compose.service"
 _BUSY_CORES = 0.05
-# Too little to act on: a service of such a name may listen where the survey does not look.
-BY_NAME = "only its name suggests batch work"
 
 
 class Workload(NamedTuple):
@@ -39,6 +38,7 @@ class Workload(NamedTuple):
     processes: tuple[Seen, ...]
     qos: Qos | None  # None if there is no telling
     evidence: str
+    sure: bool  # enough for a group that is not commented out
 
     @property
     def unit(self) -> str | None:
@@ -93,17 +93,39 @@ def _name(seen: Seen) -> str:
     return re.split(r"@|\.service$", seen.unit)[0] if seen.unit else seen.name
 
 
-def _guess(name: str, members: list[Seen]) -> tuple[Qos | None, str]:
+def _guess(name: str, members: list[Seen]) -> tuple[Qos | None, str, bool]:
     if _SYSTEM.fullmatch(name) and not members[0].holder:
-        return Qos.SYSTEM, ""
-    if ports := sorted({port for seen in members for port in seen.ports}):
-        return Qos.LS, f"it listens on port {', '.join(map(str, ports[:5]))}"
-    if _SERVERS.fullmatch(name) or any(_SERVERS.fullmatch(seen.name) for seen in members):
-        return Qos.LS, "it is a well-known server"
-    if all(seen.yields for seen in members):
-        return Qos.BE, "it runs at a low priority"
-    if members[0].timed:
-        return Qos.BE, "a timer starts it"
+        return Qos.SYSTEM, "", True
+    serves, timed = _serves(name, members), any(seen.timed for seen in members)
+    stated = [seen.stated for seen in members if seen.stated]
+    if raised := next((each for each in stated if each.level is Level.RAISED), None):
+        return Qos.LS, f"it runs with {raised.setting}", bool(serves) or not timed
+    if len(stated) == len(members):
+        level, setting = max(stated)
+        if serves:
+            return Qos.BE if level is Level.LOW else Qos.LS, f"it runs with {setting}, but {serves}", False
+        if timed:  # distributions ship timers with a low priority, whatever depends on their work
+            return Qos.BE, f"a timer starts it, with {setting}", False
+        return Qos.BE, f"it runs with {setting}", level is Level.LOW
+    if serves:
+        return Qos.LS, serves, True
+    if timed:
+        return Qos.BE, "a timer starts it", False
     if _BATCH.fullmatch(name):
-        return Qos.BE, BY_NAME
-    return None, "nothing tells whether it is a service or batch work"
+        return Qos.BE, "only its name suggests batch work", False
+    if ports := _listed(port for seen in members for port in seen.loopback_ports):
+        return Qos.LS, f"it listens on port {ports}, on loopback only", True
+    return None, "nothing tells whether it is a service or batch work", False
+
+
+def _serves(name: str, members: list[Seen]) -> str | None:
+    """The strong evidence of a service. A port on loopback is none: batch programs have them for control."""
+    if ports := _listed(port for seen in members for port in seen.ports):
+        return f"it listens on port {ports}"
+    if any(map(_SERVERS.fullmatch, (name, *(seen.name for seen in members)))):
+        return "it is a well-known server"
+    return None
+
+
+def _listed(ports: Iterable[int]) -> str:
+    return ", ".join(map(str, sorted(set(ports))[:5]))

@@ -1,7 +1,9 @@
 """Looks at what is running. It reads no command line, since the proposal may be shown to anyone."""
 
+import ipaddress
 import os
 import pwd
+import struct
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,6 +13,7 @@ from typing import NamedTuple
 import psutil
 
 from colod.cgroups.mounts import Cgroups
+from colod.ctl.init import priority
 from colod.kernel import files, memory, process
 from colod.members.rules import in_container
 from colod.model.containers import Container
@@ -19,7 +22,6 @@ from colod.net.sockets import is_elsewhere
 _SAMPLE_SECONDS = 1.0
 _LISTENING = "0A"
 _TICKS = os.sysconf("SC_CLK_TCK")
-_LOW_NICE = 10
 _UNIT_FOLDERS = (
     "/etc/systemd/system",
     "/run/systemd/system",
@@ -38,8 +40,9 @@ class Seen(NamedTuple):
     container: bool = False
     cores: float = 0.0
     memory: int = 0
-    ports: frozenset[int] = frozenset()
-    yields: bool = False  # it has a low priority of its own
+    ports: frozenset[int] = frozenset()  # those that other hosts can reach
+    loopback_ports: frozenset[int] = frozenset()
+    stated: priority.Stated | None = None  # its unit's priority, or else its own
     timed: bool = False  # a timer starts its unit
     cgroup: str = "/"
     holder: Container | None = None  # its container, once an engine has named that
@@ -47,7 +50,7 @@ class Seen(NamedTuple):
 
 def survey(systemd: bool) -> list[Seen]:
     cgroups = Cgroups(systemd)
-    listeners: dict[str, dict[str, int]] = {}  # by network namespace
+    listeners: dict[str, dict[str, tuple[int, bool]]] = {}  # by network namespace
     began, before = time.monotonic(), {pid: _ticks(pid) for pid in psutil.pids()}
     time.sleep(_SAMPLE_SECONDS)
     seconds, after = time.monotonic() - began, {pid: _ticks(pid) for pid in before}
@@ -63,7 +66,7 @@ def survey(systemd: bool) -> list[Seen]:
             unit = next(services, None) if systemd else None
             if (namespace := _namespace(pid)) not in listeners:
                 listeners[namespace] = dict(_listeners(pid if namespace else "self"))
-            ports = listeners[namespace]
+            ports = [listeners[namespace][link] for link in _descriptors(pid) if link in listeners[namespace]]
             seen = Seen(
                 identity.comm,
                 _user(process.uids(pid)[0]),
@@ -72,8 +75,9 @@ def survey(systemd: bool) -> list[Seen]:
                 in_container(path),
                 max(0, after[pid] - before[pid]) / _TICKS / seconds,
                 memory.private_bytes(pid),
-                frozenset(ports[link] for link in _descriptors(pid) if link in ports),
-                _yields(pid),
+                frozenset(port for port, loopback in ports if not loopback),
+                frozenset(port for port, loopback in ports if loopback),
+                priority.of_process(pid),
                 unit is not None and _timed(unit),
                 path,
             )
@@ -92,13 +96,21 @@ def _namespace(pid: int) -> str:
     return os.readlink(f"/proc/{pid}/ns/net") if is_elsewhere(pid) else ""
 
 
-def _listeners(pid: int | str) -> Iterator[tuple[str, int]]:
-    """Each listening TCP socket in a process's namespace, as a descriptor's link names it, with its port."""
+def _listeners(pid: int | str) -> Iterator[tuple[str, tuple[int, bool]]]:
+    """Each listening TCP socket in a process's namespace, by its link: its port, and whether it is on loopback."""
     for table in ("tcp", "tcp6"):
         with suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
             for fields in map(str.split, rows):
                 if fields[3] == _LISTENING:
-                    yield f"socket:[{fields[9]}]", int(fields[1].rpartition(":")[2], 16)
+                    address, _, port = fields[1].partition(":")
+                    yield f"socket:[{fields[9]}]", (int(port, 16), _is_loopback(address))
+
+
+def _is_loopback(digits: str) -> bool:
+    """The kernel prints an address as 32-bit words in the host's byte order."""
+    words = (struct.pack("=I", int(digits[at : at + 8], 16)) for at in range(0, len(digits), 8))
+    address = ipaddress.ip_address(b"".join(words))
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
 def _descriptors(pid: int) -> Iterator[str]:
@@ -119,11 +131,6 @@ def _exe(pid: int) -> str | None:
         return process.exe(pid)
     except PermissionError:
         return None
-
-
-def _yields(pid: int) -> bool:
-    policy = os.sched_getscheduler(pid) & ~os.SCHED_RESET_ON_FORK
-    return policy in (os.SCHED_BATCH, os.SCHED_IDLE) or os.getpriority(os.PRIO_PROCESS, pid) >= _LOW_NICE
 
 
 def _timed(unit: str) -> bool:
