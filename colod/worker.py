@@ -19,6 +19,12 @@ class Worker:
         self._waiting: dict[Hashable, Callable[[], object]] = {}
         self._busy = False
         self._changed = threading.Condition()
+        self._failures: dict[Hashable, str] = {}  # replaced whole
+
+    @property
+    def failure(self) -> str | None:
+        """Set from when work raises until work with the same key has succeeded."""
+        return next(iter(self._failures.values()), None)
 
     def submit(self, work: Callable[[], object], key: Hashable) -> None:
         with self._changed:
@@ -38,9 +44,14 @@ class Worker:
                 self._busy = False
                 self._changed.notify_all()
                 self._changed.wait_for(lambda: self._waiting)
-                work = self._waiting.pop(next(iter(self._waiting)))
+                work = self._waiting.pop(key := next(iter(self._waiting)))
                 self._busy = True
             try:
                 work()
-            except Exception:
-                log.exception("background work failed", thread=self._thread.name)
+            except Exception as error:
+                cause = f"its {self._thread.name} thread failed with {type(error).__name__}"
+                if self._failures.get(key) != cause:
+                    log.exception("background work failed", thread=self._thread.name)
+                self._failures = self._failures | {key: cause}
+            else:
+                self._failures = {other: cause for other, cause in self._failures.items() if other != key}

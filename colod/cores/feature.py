@@ -163,6 +163,8 @@ class CoresFeature(Feature):
                     else f"run `colodctl drop-ins --install`, and restart {job.cgroup.unit}",
                 )
         yield from world.cores.troubles
+        if failure := self._worker.failure:
+            yield Trouble(failure, "see the log, and report it as a bug")
         if problem := self._steering.meter.problem:
             yield Trouble(
                 f"{problem}, so where services are busy is only estimated",

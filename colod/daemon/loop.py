@@ -22,6 +22,10 @@ from colod.sense import Sensor
 Reaction = Callable[[], Sequence[Want] | None]
 
 _RECENT_TICKS = 20
+# A tick says nothing about a feature's alarms, so the failure of one stays in status for this long.
+_ALARM_FAILURE_SECONDS = 10.0
+# Ceilings are lifted once the host could not be measured for this long.
+_BLIND_SECONDS = 1.0
 
 log = structlog.get_logger()
 
@@ -31,6 +35,7 @@ class Loop:
         self.wakeup = Wakeup()
         self.recent: deque[Snapshot] = deque(maxlen=_RECENT_TICKS)
         self.failures: dict[str, str] = {}  # by feature
+        self.blind: str | None = None  # why the host cannot be measured
         self.ticks = 0
         self.stopping = False
         self._sensor = sensor
@@ -39,19 +44,23 @@ class Loop:
         self._paused = paused
         self._poll = select.epoll()
         self._poll.register(self.wakeup, select.EPOLLIN)
-        self._watched: dict[int, tuple[Feature, Reaction]] = {}
+        self._watched: dict[int, tuple[Feature, Reaction, int]] = {}
+        self._muted: set[int] = set()  # watched, but left out of the poll until the next tick
+        self._heals_at: dict[str, float] = {}  # by feature
+        self._blind_since = 0.0
         self._timers: list[tuple[float, int, Feature, Reaction]] = []
         self._wanting: set[str] = set()  # the features that may have a want to withdraw
         self._order = itertools.count()
         self._posted: deque[Callable[[], None]] = deque()
 
     def watch(self, feature: Feature, fd: int, react: Reaction, urgent: bool = False) -> None:
-        self._poll.register(fd, select.EPOLLPRI if urgent else select.EPOLLIN)
-        self._watched[fd] = feature, react
+        self._poll.register(fd, events := select.EPOLLPRI if urgent else select.EPOLLIN)
+        self._watched[fd] = feature, react, events
 
     def unwatch(self, fd: int) -> None:
-        if self._watched.pop(fd, None):
+        if self._watched.pop(fd, None) and fd not in self._muted:
             self._poll.unregister(fd)
+        self._muted.discard(fd)
 
     def after(self, feature: Feature, seconds: float, react: Reaction) -> None:
         heapq.heappush(self._timers, (time.monotonic() + seconds, next(self._order), feature, react))
@@ -77,7 +86,7 @@ class Loop:
                         ticked(now)
                     due = now + max(world().config.daemon.tick, self._pace.seconds)
                 while self._timers and self._timers[0][0] <= now:
-                    self._ask(*heapq.heappop(self._timers)[2:])
+                    self._alarm(*heapq.heappop(self._timers)[2:])
                 self._sleep(min(due, self._timers[0][0]) if self._timers else due)
         finally:
             self.lift()
@@ -91,8 +100,9 @@ class Loop:
         for fd, _ in self._poll.poll(max(0.0, until - time.monotonic())):
             if fd == self.wakeup.fileno():
                 self.wakeup.clear()
-            elif fd in self._watched and not self._ask(*self._watched[fd]):
-                self.unwatch(fd)  # it would stay readable, and the loop would spin
+            elif fd in self._watched and not self._alarm(*self._watched[fd][:2]) and fd in self._watched:
+                self._poll.unregister(fd)  # it would stay readable, and the loop would spin
+                self._muted.add(fd)
         while self._posted:
             self._posted.popleft()()
 
@@ -100,19 +110,40 @@ class Loop:
         world, paused, began = self._world(), self._paused(), time.thread_time()
         try:
             snapshot = self._sensor.sample(world, now)
-        except OSError:
-            return False  # if it lasts, the watchdog goes hungry
+        except OSError as error:
+            self._go_blind(error, now)
+            return False  # if it lasts, the watchdog ends the daemon
+        if self.blind:
+            self.blind = None
+            log.info("the host can be measured again")
         if snapshot is None:
             return False
         self.recent.append(snapshot)
         for feature in self._features:
-            if self._ask(feature, partial(feature.tick, world, snapshot, paused)):
+            answered = self._ask(feature, partial(feature.tick, world, snapshot, paused))
+            if answered and now >= self._heals_at.get(feature.name, 0.0):
                 self.failures.pop(feature.name, None)
+        while self._muted:
+            fd = self._muted.pop()
+            self._poll.register(fd, self._watched[fd][2])
         self._values.verify_some()
         self.ticks += 1
         busy = snapshot.busy / max(1, len(world.host.cpus))
         self._pace = pace.step(self._pace, world.config.daemon, time.thread_time() - began, busy)
         return True
+
+    def _go_blind(self, error: OSError, now: float) -> None:
+        if not self.blind:
+            self._blind_since = now
+            log.error("cannot measure the host; if that lasts, the ceilings are lifted", cause=str(error))
+        self.blind = f"colod cannot measure the host, so no ceiling follows the load: {error}"
+        if now - self._blind_since >= _BLIND_SECONDS:
+            self.lift()
+
+    def _alarm(self, feature: Feature, react: Reaction) -> bool:
+        if not (answered := self._ask(feature, react)):
+            self._heals_at[feature.name] = time.monotonic() + _ALARM_FAILURE_SECONDS
+        return answered
 
     def _ask(self, feature: Feature, react: Reaction) -> bool:
         """A feature that fails loses its ceilings, and the others go on. Tells whether it answered."""

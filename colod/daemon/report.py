@@ -82,7 +82,7 @@ class Reporter:
             problems.append(f"{keeper.feed_problem}, so match rules run only every few seconds")
         if stuck := keeper.matcher.stuck:
             problems.append(f"reading the command line hangs for process {', '.join(map(str, stuck))}")
-        return problems + list(filter(None, [self._context.events.problem]))
+        return problems + list(filter(None, [self._loop.blind, self._context.events.problem]))
 
     def _feature(self, feature: Feature, world: World) -> FeatureStatus:
         switches = feature.switches(world.config)
@@ -105,6 +105,8 @@ class Reporter:
         """What keeps a feature's wishes from reaching the kernel, and the remedy."""
         if failure := self._loop.failures.get(feature.name):
             return failure, "see the log, and report it as a bug"
+        if (blind := self._loop.blind) and not feature.passive:
+            return blind, "remove the cause; colod keeps trying"
         asked = feature.controllers(world.config)
         needed = (asked.be if world.layout.be else frozenset()) | (
             asked.ls if world.layout.ls else frozenset()
