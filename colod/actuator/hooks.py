@@ -1,7 +1,8 @@
 """Hooks the classifier and BE's queues onto a link, and takes them off again.
 
 A queue is complete before a filter sends to it, and outlives that filter, so neither drops traffic.
-The kernel itself stops a link for a few milliseconds to add or remove a clsact qdisc, so one is kept for reuse.
+The kernel itself stops a link for a few milliseconds to add or remove a clsact qdisc, and drops what is sent
+meanwhile. So a clsact stays, also after a stop, until `colod --restore --all`.
 """
 
 import errno
@@ -43,6 +44,7 @@ class Hooks:
         """Adds a filter for each direction in `rates`, with a queue if the link's rate is given."""
         rtnl, record = self._rtnl, self._record
         ours = self.clear()
+        _forget_gone(self._journal)
         holder = _clsact_holder(rtnl, record.index)
         if holder not in (None, "clsact"):
             raise ColodError(
@@ -87,7 +89,7 @@ class Hooks:
         """Removes all of colod's from the link but the clsact, and tells whether that is colod's."""
         record = self._journal.get(LinkRecord, "/", self._record.name)
         if record:
-            strip(self._rtnl, record)
+            undo(self._rtnl, self._journal, record)
         return record is not None and record.clsact
 
 
@@ -116,7 +118,7 @@ def is_for(record: LinkRecord, indexes: Collection[int]) -> bool:
     return record.index in indexes and record.namespace == _namespace()
 
 
-def undo(rtnl: Rtnl, journal: Journal, record: LinkRecord) -> None:
+def undo(rtnl: Rtnl, journal: Journal, record: LinkRecord, keep_clsact: bool = True) -> None:
     """Removes whatever part of a record's changes is there. A clsact that others have come to use stays."""
     if record.namespace != _namespace():
         if _is_inhabited(record.namespace):
@@ -124,16 +126,28 @@ def undo(rtnl: Rtnl, journal: Journal, record: LinkRecord) -> None:
             raise ColodError(cause, "run `colod --restore` in that one")
         journal.drop(record)
         return
-    strip(rtnl, record)
+    _strip(rtnl, record)
     if record.clsact and has_clsact(rtnl, record.index):
+        if keep_clsact:
+            journal.put(msgspec.structs.replace(record, devices=(), stripped=True))
+            return
         with rtnl.doing(f"remove the clsact from {record.link}", errno.ENODEV) as ip:
             if not any(rtnl.filters(record.index, parent) for parent in _PARENTS.values()):
                 ip.tc("del", "clsact", record.index)
     journal.drop(record)
 
 
-def strip(rtnl: Rtnl, record: LinkRecord) -> None:
-    """Removes a record's filters and then its devices, but leaves the clsact."""
+def _forget_gone(journal: Journal) -> None:
+    """A clsact goes with its link, as a container's does."""
+    if stripped := [record for record in journal.all(LinkRecord) if record.stripped]:
+        present = {index for index, _ in socket.if_nameindex()}
+        for record in stripped:
+            if record.namespace == _namespace() and record.index not in present:
+                journal.drop(record)
+
+
+def _strip(rtnl: Rtnl, record: LinkRecord) -> None:
+    """Removes a record's filters, and then its devices."""
     with rtnl.doing(f"remove the filters from {record.link}", errno.ENODEV) as ip:
         for way, parent in _PARENTS.items():
             if _has_filter(rtnl, record, way):
@@ -142,12 +156,13 @@ def strip(rtnl: Rtnl, record: LinkRecord) -> None:
         remove_queue(rtnl, name)
 
 
-def undo_all(journal: Journal) -> list[str]:
+def undo_all(journal: Journal, keep_clsact: bool = True) -> list[str]:
     """Returns what could not be undone."""
     rtnl, problems = Rtnl(), []
     for record in journal.all(LinkRecord):
         try:
-            undo(rtnl, journal, record)
+            if not (keep_clsact and record.stripped):
+                undo(rtnl, journal, record, keep_clsact)
         except ColodError as error:
             problems.append(str(error))
     rtnl.close()

@@ -52,7 +52,7 @@ class PropertyRecord(Record, frozen=True, tag="property"):
 
 
 class TasksRecord(Record, frozen=True, tag="tasks"):
-    """An idle class on a cgroup's threads: SCHED_IDLE, or the I/O class if the name is "io"."""
+    """An idle class on a cgroup's threads: SCHED_IDLE, or an I/O class if the name starts with "io"."""
 
     policies: dict[int, int]  # by thread, for those that had another than the default
 
@@ -94,6 +94,7 @@ class LinkRecord(Record, frozen=True, tag="link"):
     handle: int  # of colod's filters
     clsact: bool = False  # colod adds that qdisc too
     devices: tuple[str, ...] = ()
+    stripped: bool = False  # only the clsact is left
 
 
 class NetClassRecord(Record, frozen=True, tag="net_class"):
@@ -112,11 +113,11 @@ class ResctrlRecord(Record, frozen=True, tag="resctrl"):
 
 
 class PinsRecord(Record, frozen=True, tag="pins"):
-    """The affinity that threads chose for themselves, while cores are reserved."""
+    """The affinity that threads chose for themselves, while their cpusets may change."""
 
     scope: str  # the cgroup whose threads are looked at
     without: str  # the one below it whose threads are not
-    online: str  # the CPUs at the last look
+    online: str  # the CPUs at the last look: for BE's record, those of its cpuset
     settled: bool  # False while cpusets may be changing
     pins: dict[int, tuple[int, str, str]]  # by thread: its start, the CPUs that it chose, those that it has
 

@@ -153,5 +153,5 @@ def _disk(at: float, name: str, survey: Survey, state: DiskState) -> Row:
 
 
 def _link(at: float, plan: LinkPlan, way: Way, sample: net.Sample, ceiling: int | None) -> Row:
-    name, speed, rate = printable(plan.link.name), plan.link.speed, plan.bands[way].rate
+    name, speed, rate = printable(plan.link.name), plan.link.speed_of(way), plan.bands[way].rate
     return records.Link(at, name, str(way), speed, rate, round(sample.be), round(sample.others), ceiling)

@@ -44,7 +44,7 @@ class Classifier:
 
     def __init__(self, v2: bool) -> None:
         with BpfObject(Path(__file__).with_name("bpf") / f"v{2 if v2 else 1}.bpf.o") as loaded:
-            self.programs = {name: loaded.program_fd(name) for name in ("egress", "ingress", "lane")}
+            self.programs = {name: loaded.program_fd(name) for name in ("egress", "ingress", "veth", "lane")}
             self._links = Map(loaded.map_fd("links"), _LINK.size)
             self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
             self._wires = Map(loaded.map_fd("wires"), _WIRE.size)

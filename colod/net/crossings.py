@@ -2,6 +2,7 @@
 
 A packet still has its socket when it comes out of the veth on the host's side, and loses it once the host
 routes it. So a filter on that veth notes its class in the packet, for the filter on the managed link.
+It is attached by tcx where the kernel has that, and otherwise to a clsact.
 """
 
 import os
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from colod.actuator.journal import Journal, LinkRecord
 from colod.errors import ColodError
 from colod.model.layout import Job
+from colod.net import tcx
 from colod.net.classifier import Classifier
 from colod.net.links import Changes, routed_links
 from colod.net.plan import Problem, Way
@@ -32,6 +34,11 @@ def _filter_name(prefix: str) -> str:
     return f"{prefix}/veth"
 
 
+def hooked(journal: Journal) -> list[LinkRecord]:
+    """The links that may have a filter or a queue of colod's."""
+    return [record for record in journal.all(LinkRecord) if not record.stripped]
+
+
 def is_crossing(record: LinkRecord, prefix: str) -> bool:
     """A filter's handle comes from its name, which tells these from those on managed links."""
     return record.handle == zlib.crc32(_filter_name(prefix).encode()) | 1
@@ -46,6 +53,7 @@ class Crossings:
         self._changes: Changes | None = None
         self._veths: dict[int, list[_Veth]] = {}  # by the inode of the namespace at their other end
         self._hooked: dict[int, Hooks] = {}  # by index
+        self._attached: dict[int, int] = {}  # tcx's descriptors, by index
 
     def sync(
         self,
@@ -79,8 +87,9 @@ class Crossings:
         """Also removes the filters that a crashed daemon left."""
         problems = []
         self._hooked = {index: hooks for index, hooks in self._hooked.items() if index in but}
-        for record in self._journal.all(LinkRecord):
-            if is_crossing(record, prefix) and record.index not in but:
+        self._detach(self._attached.keys() - but)
+        for record in hooked(self._journal):
+            if is_crossing(record, prefix) and (record.index not in but or record.index in self._attached):
                 from colod.actuator.hooks import undo
 
                 try:
@@ -110,10 +119,18 @@ class Crossings:
     def _hook(self, prefix: str, veth: _Veth, classifier: Classifier) -> None:
         from colod.actuator.hooks import Hooks
 
-        if veth.number not in self._hooked:
+        if veth.number in self._hooked or veth.number in self._attached:
+            return
+        if (descriptor := tcx.attach_ingress(classifier.programs["veth"], veth.number)) is not None:
+            self._attached[veth.number] = descriptor
+        else:
             hooks = Hooks(self._socket(), self._journal, _filter_name(prefix), veth.name, veth.number)
             hooks.attach({Way.INGRESS: None}, 0, classifier.programs)
             self._hooked[veth.number] = hooks
+
+    def _detach(self, indexes: Iterable[int]) -> None:
+        for index in list(indexes):
+            os.close(self._attached.pop(index))
 
     def _socket(self) -> "Rtnl":
         from colod.actuator.rtnl import Rtnl
@@ -122,7 +139,8 @@ class Crossings:
         return self._rtnl
 
     def close(self) -> None:
-        """The filters are left to the journal."""
+        """The filters on a clsact are left to the journal."""
+        self._detach(self._attached)
         parts: Iterable[Rtnl | Changes | None] = (self._rtnl, self._changes)
         for part in filter(None, parts):
             part.close()

@@ -12,7 +12,7 @@ from colod.config.net import Net
 from colod.errors import ColodError
 from colod.feature import Context, Feature
 from colod.model.layout import World
-from colod.model.settings import Want
+from colod.model.settings import NET_CLASS, Want
 from colod.model.snapshot import Snapshot
 from colod.model.status import FeatureStatus, State
 from colod.net.crossings import Crossings
@@ -43,7 +43,6 @@ class NetFeature(Feature):
         self._members: Adopter | Sweeper | None = None
         self._crossings = Crossings(context.journal)
         self._uncovered: list[Problem] = []
-        self._failure: str | None = None
         self._world: World | None = None
         self._needed = False
         self._sorted: World | None = None
@@ -60,7 +59,7 @@ class NetFeature(Feature):
             self._needed = world.config.net.enabled and bool(classified(world))
         if engaged or (self._needed and now >= self._step_due):
             self._step_due = now + _IDLE_SECONDS
-            self._shaping.submit(partial(self._step, world, paused), "step")
+            self._shaping.submit(partial(self._shaper.step, world, paused), "step")
         if world is self._sorted:
             rest = max(_MEMBERS_SECONDS, self._sort_cost * _REST_OTHERWISE)
         else:
@@ -69,15 +68,6 @@ class NetFeature(Feature):
             self._sorted, self._sorted_at = world, now
             self._sorting.submit(partial(self._sort, world, paused), "sort")
         return ()
-
-    def _step(self, world: World, paused: bool) -> None:
-        try:
-            self._shaper.step(world, paused)
-            self._failure = None
-        except Exception as error:
-            reported, self._failure = self._failure, f"it failed with {type(error).__name__}"
-            if not reported:
-                raise
 
     def _sort(self, world: World, paused: bool) -> None:
         cgroups, journal, classifier = self.context.cgroups, self.context.journal, self._shaper.classifier
@@ -111,9 +101,14 @@ class NetFeature(Feature):
         if not classified(world):
             return FeatureStatus(State.ACTIVE, "there is no BE group to hold back", figures=_figures((), []))
         view = self._shaper.view
-        problems = [*view.problems, *self._uncovered]
-        if self._failure:
-            problems.insert(0, Problem(self._failure, "see the log, and report it as a bug"))
+        failures = filter(None, (self._shaping.failure, self._sorting.failure))
+        refusals = self.context.actuator.values.problems_of(NET_CLASS)
+        problems = [
+            *(Problem(cause, "see the log, and report it as a bug") for cause in failures),
+            *view.problems,
+            *self._uncovered,
+            *(Problem(cause, "remove the cause; colod keeps trying") for cause in refusals),
+        ]
         figures = _figures(view.links, problems)
         if problems:
             more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""

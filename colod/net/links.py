@@ -10,8 +10,12 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+import msgspec
+
 from colod.config.net import Net
+from colod.net import tables
 from colod.net.plan import Link
+from colod.net.uplinks import Uplinks
 
 _GET_FLAGS, _GET_MTU, _GET_TYPE, _GET_INDEX, _ETHTOOL = 0x8913, 0x8921, 0x8927, 0x8933, 0x8946
 _SETTINGS, _DRIVER = 1, 3
@@ -27,17 +31,23 @@ _MAX_DRAINED = 256
 
 
 def wanted_links(config: Net) -> dict[str, Link | None]:
-    """The links that the config names. Otherwise those with a default route, or the links under their VLANs."""
-    if config.interfaces:
-        return {entry.name: look_up(entry.name) for entry in config.interfaces}
-    parents = vlan_parents(_lines("vlan/config"))
-    found: dict[str, Link | None] = {}
-    for name in default_routes(_lines("route"), _lines("ipv6_route")):
-        link = look_up(name)
-        for _ in range(2):  # a VLAN may lie on another
-            link = (look_up(parents[link.name]) if link and link.name in parents else None) or link
-        if link:
-            found[link.name] = link
+    """The links that the config names. Otherwise those that carry the default routes."""
+    names = [entry.name for entry in config.interfaces] or default_routes(
+        _lines("route"), _lines("ipv6_route")
+    )
+    if not names:
+        return {}
+    devices = tables.devices()
+    uplinks = Uplinks(devices, _reported_speed)
+    if not config.interfaces:
+        routed = {index for index, device in devices.items() if device.name in names}
+        routed |= devices.keys() & tables.multipath_links()
+        names = sorted({devices[uplinks.under(index)].name for index in routed})
+    found = {name: look_up(name) for name in names}
+    for name, link in found.items():
+        if link and link.index in devices:
+            sends, receives = (uplinks.speed(link.index, sending) for sending in (True, False))
+            found[name] = msgspec.structs.replace(link, speed=sends, ingress_speed=receives)
     return found
 
 
@@ -56,17 +66,13 @@ def routed_links(pid: int) -> set[str]:
     return (names | {line.split()[-1] for line in _lines("ipv6_route", pid)}) - {"Iface", "lo", "*"}
 
 
-def vlan_parents(lines: Iterable[str]) -> dict[str, str]:
-    rows = ([field.strip() for field in line.split("|")] for line in lines)
-    return {row[0]: row[2] for row in rows if len(row) == 3}
-
-
 def _lines(name: str, pid: int | str = "self") -> Iterator[str]:
     with suppress(OSError), open(f"/proc/{pid}/net/{name}", errors="surrogateescape") as stream:
         yield from itertools.islice(stream, _MAX_ROUTES)
 
 
 def look_up(name: str) -> Link | None:
+    """The link, still without its speed."""
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as handle:
 
         def ask(request: int, form: str) -> int:
@@ -79,7 +85,7 @@ def look_up(name: str) -> Link | None:
                 ask(_GET_INDEX, "i"),
                 ask(_GET_MTU, "i"),
                 _HEADERS.get(ask(_GET_TYPE, "H")),
-                _speed(handle, name),
+                None,
                 bool(ask(_GET_FLAGS, "H") & _RUNNING),
             )
         except OSError as error:
@@ -88,15 +94,16 @@ def look_up(name: str) -> Link | None:
     return None
 
 
-def _speed(handle: socket.socket, name: str) -> int | None:
+def _reported_speed(name: str) -> int | None:
     def ethtool(command: int) -> bytes:
         data = ctypes.create_string_buffer(struct.pack("I", command), 256)
-        fcntl.ioctl(handle, _ETHTOOL, struct.pack("16sP16x", os.fsencode(name), ctypes.addressof(data)))
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as handle:
+            fcntl.ioctl(handle, _ETHTOOL, struct.pack("16sP16x", os.fsencode(name), ctypes.addressof(data)))
         return data.raw
 
     try:
-        if ethtool(_DRIVER)[4:8] == b"tun\0":
-            return None  # it reports a constant, as low as 10 Mbit/s
+        if ethtool(_DRIVER)[4:].startswith(b"vmxnet3\0"):
+            return None  # VMware's card reports 10 Gbit/s, whatever its host has
         low, high = struct.unpack_from("12xH14xH", ethtool(_SETTINGS))
     except OSError:
         return None

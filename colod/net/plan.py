@@ -26,6 +26,10 @@ class Link(msgspec.Struct, frozen=True):
     header: int | None  # the bytes before the IP header; None on a type of link that colod cannot read
     speed: int | None  # bits a second
     running: bool
+    ingress_speed: int | None = None  # higher than `speed` where a shaper holds back what is sent
+
+    def speed_of(self, way: Way) -> int | None:
+        return self.speed if way is Way.EGRESS else self.ingress_speed or self.speed
 
 
 class Band(msgspec.Struct, frozen=True):
@@ -74,7 +78,7 @@ def plan(config: Net, links: Mapping[str, Link | None], has_be: bool) -> tuple[l
 def _bands(config: Net, entry: Interface, link: Link, problems: list[Problem]) -> dict[Way, Band]:
     asked = {Way.EGRESS: (entry.egress or link.speed, entry.egress_min, entry.egress_max)}
     if config.shape_ingress:
-        rate = entry.ingress or link.speed or entry.egress
+        rate = entry.ingress or link.speed_of(Way.INGRESS) or entry.egress
         asked[Way.INGRESS] = (rate, entry.ingress_min, entry.ingress_max)
     bands = {}
     for way, (rate, least, most) in asked.items():
@@ -90,5 +94,7 @@ def _bands(config: Net, entry: Interface, link: Link, problems: list[Problem]) -
         problems.append(Problem(f"{link.name} is down, so its speed is unknown", "bring it up"))
     elif Way.EGRESS not in bands:
         remedy = f'give its bandwidth: [net] interfaces = [{{ name = "{link.name}", egress = "1Gbit" }}]'
-        problems.append(Problem(f"{link.name} reports no speed, so BE is not shaped there", remedy))
+        problems.append(
+            Problem(f"{link.name} reports no speed that can be trusted, so BE is not shaped there", remedy)
+        )
     return bands

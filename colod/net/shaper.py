@@ -4,14 +4,13 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from colod.actuator.journal import LinkRecord
 from colod.errors import ColodError
 from colod.feature import Context
 from colod.model.layout import World
 from colod.net.classifier import Classifier
-from colod.net.crossings import is_crossing
+from colod.net.crossings import hooked, is_crossing
 from colod.net.kinds import classified, kind_of
-from colod.net.links import Changes, look_up, wanted_links
+from colod.net.links import Changes, wanted_links
 from colod.net.managed import ManagedLink, describe, needs
 from colod.net.plan import LinkPlan, Problem, plan
 
@@ -44,7 +43,7 @@ class Shaper:
         self.view = View()
         self.classifier: Classifier | None = None
         self._context = context
-        self.engaged = bool(context.journal.all(LinkRecord))  # it has changed a link
+        self.engaged = bool(hooked(context.journal))
         self._links: dict[int, ManagedLink] = {}
         self._plans: list[LinkPlan] = []
         self._problems: list[Problem] = []
@@ -75,7 +74,7 @@ class Shaper:
             self._problems = [problem_of(error)]
         unhooked = [p for p in self._plans if p.link.index not in self._links.keys() | self._failed.keys()]
         links = (*(link.figures() for link in self._links.values()), *map(describe, unhooked))
-        self.engaged = bool(self._context.journal.all(LinkRecord))
+        self.engaged = bool(hooked(self._context.journal))
         self.view = View(links, (*self._problems, *failures), True, bool(unhooked))
 
     def _tick(self, world: World, paused: bool) -> list[Problem]:
@@ -154,17 +153,11 @@ class Shaper:
     def _undo_strays(self, world: World, plans: dict[int, LinkPlan]) -> list[Problem]:
         """Undoes the records of links that were let go of, by this daemon or by one that crashed."""
         journal, problems = self._context.journal, []
-        in_use = world.config.net.enabled and classified(world)
-        for record in journal.all(LinkRecord):
-            from colod.actuator.hooks import is_for, strip, undo
+        for record in hooked(journal):
+            from colod.actuator.hooks import is_for, undo
 
             try:
-                if is_for(record, plans) or is_crossing(record, world.config.daemon.prefix):
-                    continue
-                link = look_up(record.link) if in_use else None
-                if link and is_for(record, [link.index]):
-                    strip(self._socket(), record)  # its route or its speed may be back soon
-                else:
+                if not (is_for(record, plans) or is_crossing(record, world.config.daemon.prefix)):
                     undo(self._socket(), journal, record)
             except ColodError as error:
                 problems.append(problem_of(error))

@@ -9,19 +9,19 @@ from typing import NamedTuple
 
 import psutil
 
+from colod.net import netlink
+
 _PROTOCOLS = {
     b"TCP\0": (socket.AF_INET, socket.IPPROTO_TCP),
     b"UDP\0": (socket.AF_INET, socket.IPPROTO_UDP),
     b"TCPv6\0": (socket.AF_INET6, socket.IPPROTO_TCP),
     b"UDPv6\0": (socket.AF_INET6, socket.IPPROTO_UDP),
 }
-_SOCK_DIAG, _BY_FAMILY, _DUMP = 4, 20, 0x301
+_SOCK_DIAG, _BY_FAMILY = 4, 20
 _LISTEN, _TIME_WAIT = 10, 6
 _CGROUP_ID = 21
-_HEADER = struct.Struct("=IHH8x")
 _REQUEST = struct.Struct("=BB2xI48x")
 _REPLY = struct.Struct("=xB2x2s38xQ16xI")  # state, local port, cookie, inode
-_ATTRIBUTE = struct.Struct("=HH")
 
 
 class Socket(NamedTuple):
@@ -95,28 +95,8 @@ def _descriptors(pid: int) -> Iterator[tuple[str, int]]:
 def dump(family: int, protocol: int, inodes: Collection[int]) -> Iterator[Socket]:
     """The sockets with these inodes, and all listeners. pyroute2's reader does not know a socket's cgroup."""
     request = _REQUEST.pack(family, protocol, 0xFFF & ~(1 << _TIME_WAIT))
-    with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, _SOCK_DIAG) as diag:
-        diag.send(_HEADER.pack(_HEADER.size + len(request), _BY_FAMILY, _DUMP) + request)
-        while True:
-            data, start = diag.recv(1 << 16), 0
-            while start < len(data):
-                length, kind, _ = _HEADER.unpack_from(data, start)
-                body, start = start + _HEADER.size, start + length
-                if kind != _BY_FAMILY:
-                    if code := -struct.unpack_from("=i", data, body)[0]:
-                        raise OSError(code, os.strerror(code))
-                    return
-                state, port, cookie, inode = _REPLY.unpack_from(data, body)
-                if inode in inodes or state == _LISTEN:
-                    cgroup = _cgroup(data[body + _REPLY.size : start])
-                    yield Socket(inode, cookie, cgroup, int.from_bytes(port) if state == _LISTEN else 0)
-
-
-def _cgroup(attributes: bytes) -> int:
-    at = 0
-    while at < len(attributes):
-        length, kind = _ATTRIBUTE.unpack_from(attributes, at)
-        if kind == _CGROUP_ID:
-            return int(struct.unpack_from("=Q", attributes, at + _ATTRIBUTE.size)[0])
-        at += (length + 3) // 4 * 4
-    return 0
+    for body in netlink.dump(_SOCK_DIAG, _BY_FAMILY, request):
+        state, port, cookie, inode = _REPLY.unpack_from(body)
+        if inode in inodes or state == _LISTEN:
+            cgroup = netlink.number(netlink.attributes(body[_REPLY.size :]).get(_CGROUP_ID, b""))
+            yield Socket(inode, cookie, cgroup, int.from_bytes(port) if state == _LISTEN else 0)

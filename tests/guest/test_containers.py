@@ -171,7 +171,7 @@ def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine):
         is_free(RATE, stream(traffic, bridged, "egress"))
         traffic.stop()
         colod.kill()
-        assert colod.restore().returncode == 0
+        assert colod.restore("--all").returncode == 0
         assert "clsact" not in tc() and bridged.limits() == before and bridged.places() >= places
 
 
@@ -230,7 +230,6 @@ def test_the_parent_that_status_prints_works_whatever_colod_does(colod, engine, 
     parent = re.search(r"--cgroup-parent='(.*?)' \(in Compose, cgroup_parent: '\1'\)", note)[1]
     assert parent.startswith("/") == (engine.manager == "cgroupfs")
 
-    assert ("--cpus" in note) != kernel.V2
     limits = own_limits(guest) | ({} if kernel.V2 else {"NanoCpus": 0})
     inside = engine.run("unselected", CgroupParent=parent, RestartPolicy=ALWAYS, **limits)
     before, home = inside.places(), colod.group("night-etl")["cgroup"]

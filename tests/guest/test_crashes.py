@@ -124,5 +124,4 @@ def test_no_ceiling_freeze_or_queue_outlives_its_torn_record(scenes, guest, reco
         occupied = state.occupied(colod.prefix)
         scene.recover(recovery)
         assert re.search("the original is lost.*crunch.*cpu.max", colod.said()), colod.said()
-        scene.network.host.tc("qdisc del dev eth0 clsact")  # nothing tells whose it is
         scene.check(occupied)

@@ -13,7 +13,7 @@ from tests.support.net_cases import BATCH, degraded, in_batch, is_free, net, obe
 from tests.support.network import MBIT, PEER, PEER6, NetColod, Network
 from tests.support.traffic import Marks, Traffic, kernel_ceiling, rates
 from tests.support.units import systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 RATE = 4 * MBIT
 # Keeps a stream that is not shaped yet from taking all of an emulated CPU.
@@ -68,8 +68,8 @@ def test_jobs_and_units_are_shaped_and_marked_on_a_vlan_over_a_bond(network, col
     groups = 'units = ["upload"]\n[groups.web]\nqos = "LS"\nunits = ["web"]\n'
     colod.start(BATCH + groups)
 
-    # Found by its route, at the speed of the bond under it.
-    assert until(colod.side)["rate"] == 20_000 * MBIT
+    # Found by its route, at the rate of the bond's members together.
+    assert until(colod.side)["rate"] == 2 * 5 * RATE
     assert [link["name"] for link in colod.feature("net")["links"]] == ["bond0"]
 
     colod.reload(net(RATE, 'dscp = { be = "CS1", ls = "AF21" }', "bond0") + groups)
@@ -83,13 +83,13 @@ def test_jobs_and_units_are_shaped_and_marked_on_a_vlan_over_a_bond(network, col
     obeys(RATE, *uploads)
     obeys(RATE, *downloads)
     for pair in (uploads, downloads):
-        until(lambda pair=pair: min(both := rates(*pair)) > 0.8 * max(both))
+        settles(lambda pair=pair: min(both := rates(*pair, seconds=1.5)) > 0.8 * max(both))
     Marks(network, in_batch(colod), PEER6).become(8)
     Marks(network, as_unit(network, units, "web.service")).become(18)
     until(lambda: colod.feature("net")["problems"] == [])
 
     colod.kill()
-    assert colod.restore().returncode == 0
+    assert colod.restore("--all").returncode == 0
     assert network.host.state() == before
     assert not list(kernel.mount("net_cls").glob(f"{colod.prefix}_net*"))
     is_free(RATE, uploads[1])
@@ -107,14 +107,19 @@ def test_sockets_that_predate_their_class(network, colod, traffic):
 @pytest.mark.guests("v2")
 def test_a_bond_changes_speed_and_a_vlan_is_shaped_by_name(network, colod, traffic):
     host = network.host
-    bond(network, "eth0")
+
+    def add(*members):
+        bond(network, *members)
+        host.tc(*(f"qdisc add dev {each} root tbf rate 10gbit burst 1m latency 5ms" for each in members))
+
+    add("eth0")
     host.ip("link add quiet up type dummy", "route add default dev quiet metric 9")
     host.ip("route add default dev bond0 metric 8")
     colod.start(BATCH)
     assert "egress = " in degraded(colod, "quiet reports no speed")["remedy"]
     assert until(colod.side)["rate"] == 10_000 * MBIT
 
-    bond(network, *(f"eth{number}" for number in range(1, 10)))
+    add(*(f"eth{number}" for number in range(1, 10)))
     until(lambda: (colod.side() or {}).get("rate") == 100_000 * MBIT)
     assert kernel_ceiling(host, colod.side()["device"]) == pytest.approx(96e9, rel=0.02)
 
@@ -131,7 +136,8 @@ def test_a_bond_changes_speed_and_a_vlan_is_shaped_by_name(network, colod, traff
 
 @pytest.mark.guests("v2")
 def test_it_works_inside_the_units_sandbox(network, colod, units, traffic):
-    before = network.connect().host.state()
+    network.connect().host.tc("qdisc add dev eth0 clsact")
+    before = network.host.state()
     early = f"early-{colod.prefix}"
     stream = traffic.job(lambda command: colod.spawn(net_cases.named(command, early)))
     colod.configure(net(RATE) + f'match = [{{ cmdline = "{early}" }}]\ntake_from = ["*"]\n')

@@ -14,8 +14,8 @@ from tests.support import kernel, net_cases
 from tests.support.colod import Colod
 from tests.support.net_cases import BATCH, degraded, in_batch, is_free, net, obeys
 from tests.support.network import ENVIRONMENT, HOST, MBIT, PEER, PEER6, NetColod, Network
-from tests.support.traffic import Marks, Traffic, kernel_ceiling, rates, settles
-from tests.support.waiting import until
+from tests.support.traffic import Marks, Traffic, kernel_ceiling, rates, run_at
+from tests.support.waiting import settles, until
 
 RATE = 20 * MBIT
 SO_RCVBUFFORCE = 33
@@ -51,12 +51,12 @@ def test_be_gets_what_services_leave(network, colod, traffic, way):
     batch = [traffic.job(in_batch(colod), way, address) for address in (PEER, PEER6)]
     obeys(RATE, *batch)
     service = traffic.service(RATE // 2, way)
-    settles(0.25 * RATE, 0.45 * RATE, *batch)
+    run_at(0.25 * RATE, 0.45 * RATE, *batch)
     assert kernel_ceiling(network.host, device) < RATE / 2
     until(lambda: any(event["data"]["others_used"] > RATE / 10 for event in colod.events("net.cut")))
     greedy = traffic.service(5 * RATE, way)
     is_free(RATE, greedy)
-    settles(0.15 * RATE, 0.2 * RATE, *batch)
+    run_at(0.15 * RATE, 0.2 * RATE, *batch)
     service.close()
     greedy.close()
     obeys(RATE, *batch)
@@ -88,7 +88,7 @@ def test_pause_observe_reload_and_off(network, colod, traffic):
     colod.start(net(RATE, 'max_percent = 50\ndscp = { be = "CS1" }'))
     stream = traffic.job(in_batch(colod))
     marks = [Marks(network, in_batch(colod), address) for address in (PEER, PEER6)]
-    settles(0.35 * RATE, 0.5 * RATE, stream)
+    run_at(0.35 * RATE, 0.5 * RATE, stream)
     for each in marks:
         each.become(8)
     assert Marks(network, colod.spawn).next() == 0
@@ -106,14 +106,18 @@ def test_pause_observe_reload_and_off(network, colod, traffic):
     colod.reload(net(RATE, "observe = true"))
     is_free(RATE, stream)
     assert colod.feature("net")["state"] == "observing" and network.host.links() == before[0]
-    until(lambda: colod.side()["be_used"] > 2 * RATE)
+    settles(lambda: colod.side()["be_used"] > 2 * RATE, seconds=1)
     assert colod.events("net.cut")[-1]["message"].startswith("would cut")
     colod.end(monitor)
     changes = monitor.communicate()[0]
     assert "deleted filter" in changes and "clsact" not in changes  # which would stop the link for a moment
 
     colod.reload(net(RATE, "enabled = false"))
-    until(lambda: network.host.state() == before)
+    until(lambda: "bpf" not in network.host.state()[1])
+    assert colod.stop() == colod.restore().returncode == 0
+    assert "clsact" in network.host.tc("qdisc show")
+    assert colod.restore("--all").returncode == 0
+    assert network.host.state() == before
 
 
 def test_a_mark_keeps_the_ecn_bits(network, colod):
@@ -136,7 +140,7 @@ def test_priorities_share_the_ceiling_by_weight(network, colod, traffic):
     free = traffic.job(lambda command: colod.run("free", command))
     obeys(RATE, free)
     batch = traffic.job(in_batch(colod))
-    until(lambda: 3 < (both := rates(batch, free))[0] / (both[1] or 1) < 5)
+    settles(lambda: 3 < (both := rates(batch, free))[0] / (both[1] or 1) < 5)
 
 
 @pytest.mark.parametrize(
@@ -157,6 +161,7 @@ def test_other_programs_qdiscs_and_filters_stay(network, colod, traffic, ending)
     assert set(before[1].splitlines()) < set(host.state()[1].splitlines())
     if ending == "stop":
         assert colod.stop() == 0
+        assert colod.restore("--all").returncode == 0
     elif ending == "kill and restore":
         colod.kill()
         elsewhere = subprocess.run(Colod.command(colod, "--restore"), capture_output=True, text=True)
@@ -177,7 +182,7 @@ def test_a_daemon_that_hangs_holds_nobody_back(network, colod, traffic):
     stream = traffic.job(in_batch(colod))
     obeys(RATE, stream)
     colod.process.send_signal(signal.SIGSTOP)
-    until(lambda: rates(stream, seconds=0.3)[0] > 2 * RATE)
+    settles(lambda: rates(stream, seconds=0.3)[0] > 2 * RATE)
     colod.process.send_signal(signal.SIGCONT)
     obeys(RATE, stream)
 
@@ -229,6 +234,8 @@ def test_links_that_come_go_or_are_tampered_with(network, colod, traffic):
     assert colod.feature("net")["state"] == "active"
 
     network.connect()
+    degraded(colod, "eth0 reports no speed")
+    host.tc("qdisc add dev eth0 root tbf rate 10gbit burst 1m latency 5ms")
     side = until(colod.side)
     assert side["rate"] == 10**10 and kernel_ceiling(host, side["device"]) == pytest.approx(9.6e9, rel=0.01)
     host.ip("route del default")
@@ -262,7 +269,7 @@ def test_links_that_cannot_be_shaped_leave_the_others_working(network, colod):
     network.cable("old")
     host.ip("tuntap add vpn mode tun", "link set vpn up", "link add empty up type bridge")
     host.tc("qdisc add dev old ingress")
-    links = '{ name = "empty" }, { name = "vpn" }, { name = "lo" }, { name = "old" }'
+    links = '{ name = "empty" }, { name = "vpn" }, { name = "lo" }, { name = "old", egress = "1Gbit" }'
     colod.start(f'[net]\ninterfaces = [{links}, {{ name = "eth0", egress = "100Gbit" }}]\n{BATCH}')
     side = until(colod.side)
     assert side["ceiling"] == pytest.approx(96e9, rel=0.001)
@@ -326,5 +333,5 @@ def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(ne
     is_free(RATE, traffic.job(lambda command: colod.spawn([*enter, *command])))
     traffic.stop()
     colod.kill()
-    assert colod.restore().returncode == 0
+    assert colod.restore("--all").returncode == 0
     assert "clsact" not in host.tc("qdisc show")

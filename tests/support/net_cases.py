@@ -3,7 +3,7 @@
 import sys
 
 from tests.support.network import HOST, MBIT
-from tests.support.traffic import settles
+from tests.support.traffic import run_at
 from tests.support.waiting import until
 
 BATCH = '[groups.batch]\nqos = "BE"\n'
@@ -26,11 +26,11 @@ def named(command, name):
 
 def obeys(rate, *streams):
     """Waits until the streams fill an otherwise idle link's ceiling, and no more."""
-    settles(0.7 * rate, 0.97 * rate, *streams)
+    run_at(0.7 * rate, 0.97 * rate, *streams)
 
 
 def is_free(rate, *streams):
-    settles(2 * rate, float("inf"), *streams)
+    run_at(2 * rate, float("inf"), *streams)
 
 
 def degraded(colod, words):

@@ -46,7 +46,7 @@ def cycle(folder, classifier, link):
     made.attach(dict.fromkeys(Way, RATE), link.mtu, classifier.programs)
     made.queues[Way.EGRESS].limit(8000)  # so that packets are waiting when it goes
     time.sleep(0.05)
-    assert not hooks.undo_all(journal)
+    assert not hooks.undo_all(journal, keep_clsact=False)
 
 
 def main(folder, cgroup):
@@ -60,7 +60,7 @@ def main(folder, cgroup):
             os._exit(0)
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         time.sleep(0.03)  # traffic meets whatever the crash has left
-        assert not hooks.undo_all(Journal(folder))
+        assert not hooks.undo_all(Journal(folder), keep_clsact=False)
         print(status, flush=True)
         if not sys.stdin.readline():
             return

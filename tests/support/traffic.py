@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from tests.support.network import PEER
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 _SO_MAX_PACING_RATE = 47
 _BYTES = struct.Struct("=120xQQ")  # of tcp_info: acknowledged, received
@@ -115,14 +115,15 @@ def rates(*streams, seconds=0.8):
     return [(new - old) / took for old, new in zip(before, after, strict=True)]
 
 
-def settles(low, high, *streams):
-    """Waits until the streams together run at a rate in this range."""
-    seen = []
-    for _ in range(25):
-        seen.append(round(sum(rates(*streams))))
-        if low <= seen[-1] <= high:
-            return
-    raise AssertionError(f"the rates {seen} are not between {low:.0f} and {high:.0f}")
+def run_at(low, high, *streams):
+    """Waits until the streams together run at a rate in this range, and stay there."""
+
+    def in_range():
+        rate = sum(rates(*streams, seconds=0.6))
+        assert low <= rate <= high, f"the rate {rate:.0f} is not between {low:.0f} and {high:.0f}"
+        return True
+
+    settles(in_range, seconds=0, every=0)
 
 
 def kernel_ceiling(namespace, device):

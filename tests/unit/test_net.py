@@ -9,8 +9,9 @@ from colod.config.keys import InvalidError
 from colod.config.net import Net
 from colod.net import ceiling, spillway
 from colod.net.ceiling import Sample
-from colod.net.links import default_routes, vlan_parents
+from colod.net.links import default_routes
 from colod.net.plan import Band, Link, Way, plan
+from colod.net.uplinks import Device, Uplinks
 
 BAND = Band(1000_000, 50_000, 1000_000)
 TICK = 0.2
@@ -138,13 +139,46 @@ def test_default_routes_of_both_families():
     assert default_routes(ipv4, ipv6) == ["b", "eth0"]
 
 
-def test_vlan_parents():
-    lines = [
-        "VLAN Dev name	 | VLAN ID\n",
-        "Name-Type: VLAN_NAME_TYPE_RAW_PLUS_VID_NO_PAD\n",
-        "v7  | 7  | bond0\n",
-    ]
-    assert vlan_parents(lines) == {"v7": "bond0"}
+GBIT = 10**9
+# No guest has a network card, so what links over one report is made up here, as the kernel would.
+REPORTED = {"eth0": GBIT, "eth1": GBIT, "fast": 25 * GBIT, "bond": 2 * GBIT, "standby": GBIT, "virtio": None}
+
+
+@pytest.mark.parametrize(
+    ("devices", "under", "speed"),
+    [
+        ([Device("br", "bridge"), Device("eth0", master=1), Device("v", "veth", master=1)], "eth0", GBIT),
+        ([Device("br", "bridge"), Device("virtio", master=1), Device("t", "tun", master=1)], "virtio", None),
+        ([Device("br", "bridge"), Device("v", "veth", master=1, limit=GBIT)], "br", None),
+        ([Device("br", "bridge"), Device("eth0", master=1), Device("fast", master=1)], "br", None),
+        ([Device("br", "bridge"), Device("eth0", master=1), Device("eth1", master=1)], "br", GBIT),
+        (
+            [Device("br", "bridge"), Device("eth0", master=1), Device("fast", "", False, master=1)],
+            "eth0",
+            GBIT,
+        ),
+        ([Device("v", "vlan", parent=2), Device("br", "bridge"), Device("eth0", master=2)], "eth0", GBIT),
+        ([Device("m", "macvlan", parent=2), Device("eth0")], "eth0", GBIT),
+        ([Device("m", "macvlan")], "m", None),
+        ([Device("v", "vlan", parent=2, limit=GBIT // 2), Device("eth0")], "v", GBIT // 2),
+        ([Device("x", "vxlan", parent=2), Device("eth0")], "x", None),
+        ([Device("standby", "bond"), Device("eth0", master=1), Device("eth1", master=1)], "standby", GBIT),
+        ([Device("bond", "bond"), Device("eth0", master=1), Device("v", "veth", master=1)], "bond", None),
+        (
+            [Device("b", "bridge"), Device("bond", "bond", master=1), *[Device("eth0", master=2)] * 2],
+            "bond",
+            2 * GBIT,
+        ),
+    ],
+)
+def test_a_virtual_link_has_the_speed_of_the_cards_under_it_or_none(devices, under, speed):
+    uplinks = Uplinks(dict(enumerate(devices, 1)), lambda name: REPORTED.get(name, 10 * GBIT))
+    assert (devices[uplinks.under(1) - 1].name, uplinks.speed(1, sending=True)) == (under, speed)
+
+
+def test_a_shaper_on_a_card_slows_only_what_it_sends():
+    uplinks = Uplinks({1: Device("eth0", limit=GBIT // 50)}, REPORTED.get)
+    assert [uplinks.speed(1, sending) for sending in (True, False)] == [GBIT // 50, GBIT]
 
 
 def test_drops_that_starve_be_raise_the_spillways_mark():

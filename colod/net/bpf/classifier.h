@@ -10,7 +10,7 @@ typedef unsigned char u8;
 typedef unsigned short u16;
 
 enum { LRU_HASH = 9 };
-enum { PASS = 0, MATCH = -1 };
+enum { PASS = 0, MATCH = -1, TCX_NEXT = -1 };
 enum { EGRESS, INGRESS };
 enum { LAST_BE_KIND = 3, KINDS = 8, NO_MARK = 0xff };
 enum { TCP = 6, UDP = 17 };
@@ -253,6 +253,13 @@ SEC("tc") int ingress(struct packet *skb)
 		return PASS;
 	skb->tc_index = seen->kind;
 	return MATCH;
+}
+
+/* The same for a job's veth, under tcx. There, any other verdict would skip the link's remaining filters. */
+SEC("tc") int veth(struct packet *skb)
+{
+	tag(skb);
+	return TCX_NEXT;
 }
 
 /* Inside the queue: the HTB class of the packet's priority, unless the link is backed up. */

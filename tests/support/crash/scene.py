@@ -144,6 +144,7 @@ class Scene:
         )
         systemctl("set-property", "--runtime", "crunch", "TasksMax=200")
         self.expected = self._outside()
+        self.expected["network", "qdiscs"] += "qdisc clsact ffff: dev eth0 parent ffff:fff1 \n"  # it stays
 
         colod.configure(config(self.drive))
         colod.launch()
