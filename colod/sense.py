@@ -81,6 +81,7 @@ class Sensor:
     def _follow(self, layout: Layout) -> None:
         self._layout, self._be = layout, layout.be_tops()
         occupied = {c.path: c for group in layout.groups.values() if group.jobs for c in group.cgroups}
+        occupied |= {j.cgroup.path: j.cgroup for g in layout.be_groups() for j in g.jobs if j.container}
         tops = {cgroup.path: cgroup for cgroup in self._be}
         self._others = [cgroup for path, cgroup in occupied.items() if path not in tops]
         paths = occupied | tops

@@ -3,7 +3,7 @@
 import errno
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
@@ -11,14 +11,17 @@ from typing import Any
 
 from colod.actuator import cpusets
 from colod.actuator.journal import Journal, JournalError, ValueRecord
+from colod.actuator.pins import BATCH, Pins
 from colod.actuator.slices import Slices
 from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree, is_gone
 from colod.model.codecs import NestedCodec, Step
 from colod.model.layout import Cgroup, lineage
-from colod.model.settings import Setting, Want
+from colod.model.settings import CPUSET, Setting, Want
 
 STANDING = "standing"
+# Between choosing a change and writing it, the journal is written.
+_JOURNAL_SECONDS = 0.003
 
 
 @dataclass
@@ -52,6 +55,7 @@ class Channel:
         self._cgroups = cgroups
         self._journal = journal
         self._codec = setting.codec
+        self._pins = Pins(cgroups, journal, None, BATCH) if setting is CPUSET else None
         self._name = repr(setting)
         self._wants: dict[str, dict[str, Want]] = {}  # by source, then path
         # Cgroups that are off their original value, or may be, though nothing is wanted of them.
@@ -102,13 +106,28 @@ class Channel:
             for path in paths:
                 self._fail(path, FileNotFoundError(errno.ENOENT, ""))
         elif not (tree.v1 and isinstance(self._codec, NestedCodec)):
-            for change in self._plan(tree, paths, count):
+            for change in self._in_turn(tree, self._plan(tree, paths, count)):
                 self._commit(tree, change, change.target)
         elif refused := self._settle_nested(tree, self._codec, paths, count):
             # A descendant's own value may be in the way. It is narrowed too, until there is room again.
             for path in refused:
                 self._held |= {p: Cgroup(p) for p in tree.walk(path) if p != path and p not in self._held}
             self._settle_nested(tree, self._codec, paths, count=False)
+        if self._pins:
+            self._pins.settle()
+
+    def _in_turn(self, tree: Tree, changes: list[_Change]) -> Iterator[_Change]:
+        """Cuts that have to be timed come last, each when its moment is nearest, so they wait together."""
+        timed = {c.cgroup.path: c for c in changes if self._is_timed(tree, c, c.target)}
+        yield from (change for change in changes if change.cgroup.path not in timed)
+        while timed:
+            yield timed.pop(
+                min(timed, key=lambda p: self._slices.until_end(p, self.setting.key, _JOURNAL_SECONDS))
+            )
+
+    def _is_timed(self, tree: Tree, change: _Change, text: str) -> bool:
+        setting, parse = self.setting, self._codec.parse
+        return setting.sliced and parse(text, tree.v1) < parse(change.current, tree.v1) < setting.default
 
     def _settle_nested(self, tree: Tree, codec: NestedCodec[Any], paths: list[str], count: bool) -> list[str]:
         """Parents grow first and shrink last. Returns the paths that the kernel refused."""
@@ -230,9 +249,11 @@ class Channel:
         self._held[change.cgroup.path] = change.cgroup
 
     def _write(self, tree: Tree, change: _Change, name: str, text: str) -> None:
-        path, setting, parse = change.cgroup.path, self.setting, self._codec.parse
-        if setting.sliced and parse(text, tree.v1) < parse(change.current, tree.v1) < setting.default:
+        path, setting = change.cgroup.path, self.setting
+        if self._is_timed(tree, change, text):
             self._slices.await_end(path, setting.key)
+        if self._pins and change.cgroup.be and change.cgroup.owned:
+            self._pins.note(lineage(path)[0], "")
         tree.write(path, name, setting.spell(text, tree.v1))
         if setting.sliced:
             self._slices.restart(path, setting.key)

@@ -16,6 +16,9 @@ from colod.kernel import cpus, files, process
 from colod.model.layout import Cgroup, is_within
 from colod.systemd.bus import Systemd, booted
 
+# BE's pins have a record of their own, since its cpuset changes far more often than any other.
+BATCH = "be"
+
 
 class Allowed:
     """What each cpuset allows, as read once."""
@@ -51,11 +54,12 @@ class _Pin(NamedTuple):
 class Pins:
     """Call `note` before a change and `settle` after it. The journal holds the wishes in between, and after."""
 
-    def __init__(self, cgroups: Cgroups, journal: Journal, systemd: Systemd) -> None:
+    def __init__(self, cgroups: Cgroups, journal: Journal, systemd: Systemd | None, name: str = "") -> None:
+        self._name = name
         self._cgroups = cgroups
         self._journal = journal
         self._systemd = systemd
-        self._record = journal.get(PinsRecord, "/")
+        self._record = journal.get(PinsRecord, "/", name)
         self._pins: dict[int, _Pin] | None = None
         self._disturbed = False
         self.problem: str | None = None
@@ -70,7 +74,7 @@ class Pins:
             self.note(self._record.scope, self._record.without)
 
     def note(self, scope: str, without: str, change: bool = True) -> None:
-        """Looks at the threads under `scope`, but not under `without`, whose cpuset moves all the time.
+        """Looks at the threads under `scope`, but not under `without`, if that is given.
 
         With no `change` ahead, it only learns the pins that hotplug could erase.
         """
@@ -85,9 +89,9 @@ class Pins:
         }
         allowed, pins, new = Allowed(self._cgroups), {}, []
         disturbed = record is not None and (
-            not record.settled or record.online != format_cpus(allowed.online)
+            not record.settled or record.online != self._bounds(allowed, scope)
         )
-        for path in (path for path in tree.walk(scope) if not is_within(path, without)):
+        for path in (path for path in tree.walk(scope) if not (without and is_within(path, without))):
             tids = []
             with suppress(OSError):
                 tids = tree.read(path, "tasks" if tree.v1 else "cgroup.threads").split()
@@ -104,14 +108,14 @@ class Pins:
             pins[found.pid] = _Pin(found.started, _inherited(found, mask, pins), mask)
         self._pins = pins
         self._disturbed |= disturbed
-        self._store(scope, without, format_cpus(allowed.online), settled=False)
+        self._store(scope, without, self._bounds(allowed, scope), settled=False)
 
     def settle(self, last: bool = False) -> None:
         """Gives each thread as much of its wish as its cpuset allows. After the `last` call, all is forgotten."""
         pins, record, disturbed, self._disturbed = self._pins, self._record, self._disturbed, False
         if pins is None or record is None:
             return
-        if booted():
+        if self._systemd and booted():
             self._systemd.ping()  # it changes cpusets after it has replied
         allowed = Allowed(self._cgroups)
         for tid, pin in list(pins.items()):
@@ -129,14 +133,22 @@ class Pins:
             self._journal.drop(record)
             self._record = self.problem = None
         else:
-            self._store(record.scope, record.without, record.online, settled=True)
+            bounds = self._bounds(allowed, record.scope) if self._name == BATCH else record.online
+            self._store(record.scope, record.without, bounds, settled=True)
         self._pins = None
+
+    def _bounds(self, allowed: Allowed, scope: str) -> str:
+        """If these CPUs differ from one look to the next, the kernel has reset the masks in between."""
+        return format_cpus(allowed.in_cgroup(scope) if self._name == BATCH else allowed.online)
 
     def _store(self, scope: str, without: str, online: str, settled: bool) -> None:
         pins = {
             t: (p.started, format_cpus(p.wish), format_cpus(p.mask)) for t, p in (self._pins or {}).items()
         }
-        self._record, self.problem = PinsRecord(Cgroup("/"), "", scope, without, online, settled, pins), None
+        self._record, self.problem = (
+            PinsRecord(Cgroup("/"), self._name, scope, without, online, settled, pins),
+            None,
+        )
         try:
             self._journal.put(self._record)
         except JournalError as error:

@@ -5,6 +5,7 @@ carried over to the next limit, and Linux 6.1 keeps that debt unsigned: if it ex
 it wraps, and everything that was held back goes through. Near the end of a slice there is almost no debt.
 """
 
+import threading
 import time
 
 _SLICE_SECONDS = 0.1
@@ -13,22 +14,28 @@ _MOST_REMEMBERED = 4096
 
 
 class Slices:
-    """For the one thread that writes disk limits."""
+    """Each device's limits are written by one thread."""
 
     def __init__(self) -> None:
         self._started: dict[tuple[str, str | None], float] = {}
+        self._lock = threading.Lock()
+
+    def until_end(self, path: str, device: str | None, lead: float = 0.0) -> float:
+        """The seconds until the limit may be lowered, if the write itself comes `lead` seconds later."""
+        if (started := self._started.get((path, device))) is None:
+            return 0.0
+        phase = (time.monotonic() - started) % _SLICE_SECONDS
+        return 0.0 if _FROM <= phase <= _UNTIL - lead else (_FROM - phase) % _SLICE_SECONDS
 
     def await_end(self, path: str, device: str | None) -> None:
-        if (started := self._started.get((path, device))) is None:
-            return
         for _ in range(3):  # a sleep can overshoot
-            phase = (time.monotonic() - started) % _SLICE_SECONDS
-            if _FROM <= phase <= _UNTIL:
+            if not (seconds := self.until_end(path, device)):
                 return
-            time.sleep((_FROM - phase) % _SLICE_SECONDS)
+            time.sleep(seconds)
 
     def restart(self, path: str, device: str | None) -> None:
-        self._started.pop((path, device), None)
-        self._started[path, device] = time.monotonic()
-        if len(self._started) > _MOST_REMEMBERED:
-            del self._started[next(iter(self._started))]
+        with self._lock:
+            self._started.pop((path, device), None)
+            self._started[path, device] = time.monotonic()
+            if len(self._started) > _MOST_REMEMBERED:
+                del self._started[next(iter(self._started))]

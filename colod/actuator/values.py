@@ -28,12 +28,11 @@ class Values:
     def __init__(self, cgroups: Cgroups, journal: Journal) -> None:
         self._parts = cgroups, journal, Slices()
         self._channels: dict[Setting[Any], Channel] = {}  # replaced whole when a device's setting joins
-        self._open(row for row in SETTINGS if row.field is None or row.key)
-        self._open(filter(None, (named(record.name) for record in journal.all(ValueRecord))))
-        self._workers = {setting.name: Worker(setting.name) for setting in SETTINGS if setting.blocking}
+        self._workers: dict[tuple[str, str | None], Worker] = {}  # by file and device; replaced whole too
         # With several nodes, any write to a cpuset waits for pages that are moving between them.
         self._migrating = cpusets.SETS if len(cpus.memory_nodes()) > 1 else ()
-        self._workers |= {setting.name: Worker(setting.name) for setting in self._migrating}
+        self._open(row for row in SETTINGS if row.field is None or row.key)
+        self._open(filter(None, (named(record.name) for record in journal.all(ValueRecord))))
         self._wants: dict[str, dict[Setting[Any], dict[str, Want]]] = {}
         self._lock = threading.Lock()
         self._turns: dict[bool, deque[tuple[Setting[Any], str]]] = {True: deque(), False: deque()}
@@ -41,6 +40,8 @@ class Values:
 
     def _open(self, settings: Iterable[Setting[Any]]) -> None:
         if missing := [setting for setting in settings if setting not in self._channels]:
+            slow = (s for s in missing if s.blocking or s in self._migrating)
+            self._workers = {(s.name, s.key): Worker(s.name) for s in slow} | self._workers
             self._channels = self._channels | {s: Channel(s, *self._parts) for s in missing}
 
     def want(self, source: str, wants: Iterable[Want]) -> None:
@@ -109,7 +110,7 @@ class Values:
 
         off_loop = key.startswith((STANDING, "verify all", "retry"))
         if setting.blocking or (setting in self._migrating and not off_loop):
-            self._workers[setting.name].submit(locked, (setting, key))
+            self._workers[setting.name, setting.key].submit(locked, (setting, key))
         else:
             locked()
 
@@ -142,7 +143,9 @@ class Values:
         return sorted({problem for setting in chosen for problem in self.problems_of(setting)})
 
     def problems_of(self, setting: Setting[Any]) -> list[str]:
-        return sorted(self._channels[setting].problems.copy().values())
+        worker = self._workers.get((setting.name, setting.key))
+        failures = [worker.failure] if worker and worker.failure else []
+        return failures + sorted(self._channels[setting].problems.copy().values())
 
     def repairs(self) -> dict[str, int]:
         """How often each setting was found changed by someone else, and put back."""

@@ -14,7 +14,6 @@ from colod.model.containers import Container
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, is_within, lineage
 
 _MOST_NAMED = 3
-_V1_QUOTA = ", and without --cpus, which cgroup v1 refuses while BE's ceiling is lower"
 
 
 class Running(NamedTuple):
@@ -27,11 +26,9 @@ class Running(NamedTuple):
         return next((fit.group for fit in self.fits if not fit.refusal), None)
 
 
-def claim(
-    config: Config, layout: Layout, running: Sequence[Running], vital: Sequence[str], v1: bool = False
-) -> Layout:
-    """No cgroup around a `vital` path can be BE. `v1` is about the cpu controller."""
-    claims = _Claims(config, layout, vital, v1)
+def claim(config: Config, layout: Layout, running: Sequence[Running], vital: Sequence[str]) -> Layout:
+    """No cgroup around a `vital` path can be BE."""
+    claims = _Claims(config, layout, vital)
     # Root's word comes first, and an outer container before one that runs inside it.
     ordered = sorted(running, key=lambda each: (each.container.uid != 0, each.container.path))
     for each in ordered:
@@ -42,8 +39,7 @@ def claim(
 
 
 class _Claims:
-    def __init__(self, config: Config, layout: Layout, vital: Sequence[str], v1: bool) -> None:
-        self._v1 = v1
+    def __init__(self, config: Config, layout: Layout, vital: Sequence[str]) -> None:
         self._groups = config.groups
         self._vital = {level for path in vital for level in lineage(path)}
         self._homes = {group.own.path: name for name, group in layout.groups.items() if group.own}
@@ -133,7 +129,7 @@ class _Claims:
                 *(job.cgroup for job in outside),
             ),
             jobs=(*(job for job in others if not _is_monitor(job)), *jobs),
-            notes=(*notes, *_gaps(self._groups[group.name].cpus is not None, group, outside, self._v1)),
+            notes=(*notes, *_gaps(self._groups[group.name].cpus is not None, group, outside)),
         )
 
 
@@ -143,13 +139,13 @@ def _is_monitor(job: Job) -> bool:
     return name == "conmon" or name.startswith("libpod-conmon-")
 
 
-def _gaps(reserves: bool, group: GroupLayout, outside: list[Job], v1: bool) -> Iterator[str]:
+def _gaps(reserves: bool, group: GroupLayout, outside: list[Job]) -> Iterator[str]:
     if not (group.own and (group.own.be or reserves)):
         return
     by_remedy: dict[str, list[str]] = defaultdict(list)
     for job in outside:
         assert job.container
-        by_remedy[remedy(group.own, job.container, v1)].append(job.name)
+        by_remedy[remedy(group.own, job.container)].append(job.name)
     loss = "idle only towards the cgroups beside it" if group.own.be else "not on the group's reserved cores"
     yield from (
         f"managed in place, and so {loss}: {_listed(names)}; {how}" for how, names in by_remedy.items()
@@ -166,11 +162,11 @@ def cgroup_parent(own: Cgroup, container: Container) -> str | None:
     return f"{own.path}/." if container.engine == "podman" and own.unit else own.path
 
 
-def remedy(own: Cgroup, container: Container, v1: bool) -> str:
+def remedy(own: Cgroup, container: Container) -> str:
     if parent := cgroup_parent(own, container):
         # A slice's name may hold backslashes, which YAML takes in the shell's quotes too.
         flag = "--cgroup-parent={0} (in Compose, cgroup_parent: {0})".format(shlex.quote(parent))
-        return f"for full protection start it with {flag}{_V1_QUOTA if v1 and own.be else ''}"
+        return f"for full protection start it with {flag}"
     if container.uid:
         return "a rootless container cannot leave its user's cgroup"
     if container.path.endswith(".scope"):

@@ -63,8 +63,7 @@ class Tracker:
             if (inode := tree.inode(container.path) if container.path else 0) or container.flaw
         ]
         if (layout, running) != self._asked:
-            cpu = self._context.cgroups.tree("cpu")
-            self._layout = claim(config, layout, running, self._vital(), v1=bool(cpu and cpu.v1))
+            self._layout = claim(config, layout, running, self._vital())
             self._asked = layout, running
         if not self._context.dry_run:
             self._context.actuator.containers.keep(self._layout)

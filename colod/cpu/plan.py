@@ -12,7 +12,7 @@ from colod.cpu import cpuset
 from colod.cpu.ceiling import floor
 from colod.cpu.cpuset import CpuChoice
 from colod.model.codecs import Quota
-from colod.model.layout import GroupLayout, World
+from colod.model.layout import Cgroup, GroupLayout, World
 from colod.model.settings import CPU_MAX, CPUSET, Want
 from colod.model.snapshot import Snapshot
 
@@ -45,9 +45,27 @@ def plan(
     if top is None or (ceiling is None and not group_caps):
         return Plan()
     groups = [group for group in world.layout.be_groups() if group.jobs]
+    held = {group.name: _held(world, group) for group in groups}
+    # v1 refuses a quota above a parent's, so under one, a container with --cpus could not start.
+    on_top = not any(_takes_containers_on_v1(world, group) for group in world.layout.be_groups())
+
+    def claimants(group: GroupLayout, most: float) -> list[shares.Claimant]:
+        limit, rank = world.config.groups[group.name].cpu_limit, (group.priority or Priority.BATCH).rank
+        most = min(most, limit.of(total) if limit else math.inf)
+        return [
+            shares.Claimant(
+                cgroup.path,
+                rank,
+                snapshot.used.get(cgroup.path, 0.0),
+                most,
+                before.quotas.get(cgroup.path, math.inf),
+                reserves=cgroup != group.own or (not on_top and group.has_jobs_inside),
+            )
+            for cgroup in held[group.name]
+        ]
+
     wants, choice, quotas = [], None, {}
     if ceiling is not None and ceiling < total:
-        outside = sum(snapshot.used.get(unit.path, 0.0) for group in groups for unit in group.in_place)
         supply = ceiling
         if config.policy is Policy.CPUSET and "cpuset" in world.host.controllers and not by_quota:
             choice = cpuset.step(before.choice, cpuset.narrowed(world.host, within), snapshot, ceiling)
@@ -55,35 +73,37 @@ def plan(
             supply = min(ceiling, len(choice.cpus))
         # A quota for each group takes longer to write than a short cut lasts, and on v1 the top's comes last.
         ordered = not by_quota and len({group.priority for group in groups}) > 1
-        if ordered or any(group.in_place for group in groups):
-            quotas = shares.divide(
-                supply, [c for g in groups for c in _claimants(world, g, snapshot, group_caps)]
-            )
-        least = max(shares.LEAST, min(_LEAST_CORES, floor(config, total) / max(1, len(quotas))))
-        quotas = {path: max(cap, least) for path, cap in quotas.items()}
+        sharing = [each for g in groups for each in claimants(g, group_caps.get(g.name, math.inf))]
+        least = max(shares.LEAST, min(_LEAST_CORES, floor(config, total) / max(1, len(sharing))))
+        if any(group.in_place for group in groups):
+            quotas = shares.divide(supply - least * on_top, sharing, least)  # the top needs a quota too
+        elif ordered or not on_top:
+            quotas = shares.divide(supply, sharing, least)
+        outside = sum(quotas[unit.path] for group in groups for unit in group.in_place)
         # A set cannot be smaller than one CPU, nor leave room for units in place; a quota does both.
-        if choice is None or ceiling - outside < len(choice.cpus) - cpuset.TOLERANCE:
-            owned = (quotas.get(g.own.path, 0.0) for g in groups if g.own and snapshot.used.get(g.own.path))
-            quotas[top.path] = max(ceiling - outside, min(ceiling, max(owned, default=least)))
+        if on_top and (choice is None or ceiling - outside < len(choice.cpus) - cpuset.TOLERANCE):
+            quotas[top.path] = max(ceiling - outside, min(ceiling, least))
     for group in groups:
         if group.name in group_caps:
-            for path, cap in shares.divide(
-                group_caps[group.name], _claimants(world, group, snapshot, {})
-            ).items():
+            for path, cap in shares.divide(group_caps[group.name], claimants(group, math.inf)).items():
                 quotas[path] = min(cap, quotas.get(path, math.inf))
     exact = {top.path: quotas[top.path]} if ceiling and quotas.get(top.path) == ceiling else {}
     quotas = shares.steadied(quotas, before.quotas) | exact
-    cgroups = [top, *(cgroup for group in groups for cgroup in group.cgroups)]
+    cgroups = [top, *(cgroup for group in groups for cgroup in held[group.name])]
     wants += [
         Want(c, CPU_MAX, Quota.of(quotas[c.path], config.period), reason) for c in cgroups if c.path in quotas
     ]
     return Plan(tuple(wants), choice, quotas)
 
 
-def _claimants(
-    world: World, group: GroupLayout, snapshot: Snapshot, group_caps: Mapping[str, float]
-) -> list[shares.Claimant]:
-    limit = world.config.groups[group.name].cpu_limit
-    most = min(group_caps.get(group.name, math.inf), limit.of(len(world.host.cpus)) if limit else math.inf)
-    rank = (group.priority or Priority.BATCH).rank
-    return [shares.Claimant(c.path, rank, snapshot.used.get(c.path, 0.0), most) for c in group.cgroups]
+def _takes_containers_on_v1(world: World, group: GroupLayout) -> bool:
+    selects = world.config.groups[group.name].containers or world.config.containers.sockets
+    return bool(selects) and world.host.controllers.get("cpu") == 1
+
+
+def _held(world: World, group: GroupLayout) -> tuple[Cgroup, ...]:
+    """The cgroups that carry a group's quotas. On v1, only containers have one of their own inside the group's."""
+    others = any(not job.container and job.cgroup not in group.in_place for job in group.jobs)
+    if others or not _takes_containers_on_v1(world, group):
+        return group.cgroups
+    return tuple(dict.fromkeys((*group.in_place, *(job.cgroup for job in group.jobs))))

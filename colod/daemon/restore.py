@@ -6,7 +6,7 @@ from colod.actuator.cookies import Cookies
 from colod.actuator.freezer import Freezer
 from colod.actuator.journal import JobRecord, Journal, LinkRecord, TopRecord
 from colod.actuator.masks import Masks
-from colod.actuator.pins import Pins
+from colod.actuator.pins import BATCH, Pins
 from colod.actuator.shelter import Shelter
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.salvage import salvage
@@ -36,10 +36,10 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
     cookies.sync([])
     Masks(journal).sync(frozenset())
     problems += filter(None, (shelter.problem, cookies.problem))
-    if journal.all(LinkRecord):
+    if any(not (keep_standing and record.stripped) for record in journal.all(LinkRecord)):
         from colod.actuator import hooks  # It loads pyroute2.
 
-        problems += hooks.undo_all(journal)
+        problems += hooks.undo_all(journal, keep_clsact=keep_standing)
     problems += netcls.undo_all(cgroups, journal)
     problems += resctrl.undo_all(journal)
     for top in journal.all(TopRecord):
@@ -60,5 +60,8 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
         if not cgroups.primary.has(job.cgroup.path):
             journal.drop(job)
     pins.settle(last=True)
+    batch_pins = Pins(cgroups, journal, systemd, BATCH)
+    batch_pins.note_again()
+    batch_pins.settle(last=True)
     journal.close()
     return problems

@@ -41,7 +41,7 @@ def reasons(
         elif taken and not inside:
             text += ", and is managed where it runs"
             if own and (own.be or table.cpus):
-                text += f"; {remedy(own, container, world.host.controllers.get('cpu') == 1)}"
+                text += f"; {remedy(own, container)}"
         yield fit.key, text
     if not (found or taken):
         yield None, f"no `containers` rule matches {name}"

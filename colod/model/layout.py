@@ -52,6 +52,11 @@ class GroupLayout(msgspec.Struct, frozen=True):
         """Cgroups that do not overlap, and together hold the whole group."""
         return (self.own, *self.in_place) if self.own else self.in_place
 
+    @property
+    def has_jobs_inside(self) -> bool:
+        """Whether any job is under `own`."""
+        return len(self.jobs) > len(self.in_place)
+
 
 class Layout(msgspec.Struct, frozen=True):
     be: Cgroup | None = None  # the parent of every BE group's own cgroup

@@ -131,13 +131,29 @@ def test_fifty_groups_in_place_share_one_ceiling():
     assert min(used.values()) > 0.05
 
 
+@pytest.mark.parametrize("light", [0, 0.1])
+def test_units_in_place_stay_under_the_ceiling_when_they_wake_together(light):
+    names = [f"g{n}" for n in range(8)]
+    world = world_of(16, in_place=names, **dict.fromkeys(names, Priority.BATCH))
+    used = {f"/system.slice/{name}.service": light for name in names}
+    quotas = plan(Plan(), world, Snapshot(0, TICK, 0, used=used), 4, "test").quotas
+    assert sum(quotas[path] for path in (*used, "/be")) == pytest.approx(4)
+
+
+def test_a_unit_that_wakes_beside_busy_ones_has_its_share_within_a_second():
+    world = world_of(16, in_place="mb", m=Priority.MID, b=Priority.BATCH)
+    paths, planned, used = ("/system.slice/m.service", "/system.slice/b.service"), Plan(), {}
+    for appetite in [(0, 16)] * 20 + [(3, 16)] * 5:
+        planned = plan(planned, world, Snapshot(0, TICK, 0, used=used), 4, "test")
+        used = {path: min(wish, planned.quotas[path]) for path, wish in zip(paths, appetite, strict=True)}
+    assert used[paths[0]] == 3
+
+
 @given(st.floats(0.05, 64), st.lists(st.tuples(st.integers(1, 3), st.floats(0, 8)), min_size=1, max_size=20))
 def test_shares_never_promise_more_than_there_is(supply, wishes):
     claimants = [shares.Claimant(str(n), rank, used) for n, (rank, used) in enumerate(wishes)]
     caps = shares.divide(supply, claimants)
-    assert (
-        sum(min(caps[c.path], c.demand) for c in claimants) <= supply + shares.LEAST * len(claimants) + 1e-6
-    )
+    assert sum(caps.values()) <= max(supply, shares.LEAST * len(claimants)) + 1e-6
     assert min(caps.values()) >= shares.LEAST
 
 
