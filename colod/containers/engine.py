@@ -2,10 +2,12 @@
 
 import re
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from typing import Annotated, NamedTuple, TypeVar
 from urllib.parse import quote
 
+import h11
 import msgspec
 
 from colod.containers.wire import EngineError, Exchange, malformed
@@ -137,25 +139,29 @@ class Engine:
         )
 
     def events(self) -> "Feed":
-        return Feed(self.socket, self._open("GET", _EVENTS, (200,)))
+        """It does not wait for the reply, which Podman 5.2 begins only with the first event."""
+        exchange = Exchange(self.socket, "GET", _EVENTS, self._timeout, self._rest)
+        return Feed(
+            self.socket, exchange, lambda head: self._accept(exchange, head, f"GET {_EVENTS}", (200,))
+        )
 
     def _call(self, method: str, target: str, *expected: int, wait: float = 0.0) -> tuple[int, bytes]:
-        with closing(self._open(method, target, expected, wait)) as exchange:
-            return exchange.status, exchange.body(self._allowance.reply_bytes)
+        with closing(Exchange(self.socket, method, target, self._timeout + wait, self._rest)) as exchange:
+            self._accept(exchange, head := exchange.head(), f"{method} {target}", expected)
+            return head.status_code, exchange.body(self._allowance.reply_bytes)
 
-    def _open(self, method: str, target: str, expected: tuple[int, ...], wait: float = 0.0) -> Exchange:
-        exchange = Exchange(self.socket, method, target, self._timeout + wait, self._rest)
-        self.uid, self.kind = (
-            exchange.uid,
-            "podman" if b"libpod-api-version" in exchange.headers else "docker",
-        )
-        if exchange.status in expected:
-            return exchange
+    def _accept(
+        self, exchange: Exchange, head: h11.Response, request: str, expected: tuple[int, ...]
+    ) -> None:
+        self.uid = exchange.uid
+        self.kind = "podman" if b"libpod-api-version" in dict(head.headers) else "docker"
+        if head.status_code in expected:
+            return
         said = ""
-        with closing(exchange), suppress(EngineError):
+        with suppress(EngineError):
             said = f": {_decoded(self.socket, exchange.body(1 << 16), _Refusal).message[-200:]}"
-        request = f"{method} {target.partition('?')[0]}"
-        raise EngineError(f"{self.socket} answered {request} with {exchange.status}{said}", "see its log")
+        cause = f"{self.socket} answered {request.partition('?')[0]} with {head.status_code}{said}"
+        raise EngineError(cause, "see its log")
 
     def _rest(self, uid: int) -> float:
         used, self._rested = time.thread_time() - (self._rested or time.thread_time()), time.thread_time()
@@ -167,15 +173,28 @@ class Engine:
 class Feed:
     """An engine's events, one JSON object a line."""
 
-    def __init__(self, socket: str, exchange: Exchange) -> None:
+    def __init__(self, socket: str, exchange: Exchange, accept: Callable[[h11.Response], None]) -> None:
         self.interrupt, self.close = exchange.interrupt, exchange.close
         self._socket = socket
         self._exchange = exchange
+        self._accept = accept
+        self._begun = False
         self._partial = b""
+
+    def begin(self, seconds: float) -> bool:
+        """Waits for the head of the reply, and tells whether it has come."""
+        if not self._begun and (head := self._exchange.head_within(seconds)):
+            self._accept(head)
+            self._begun = True
+        return self._begun
 
     def changed(self, seconds: float) -> list[str]:
         """Waits for events, and returns the IDs of the containers that they call for another look at."""
-        *lines, self._partial = (self._partial + self._exchange.piece(seconds)).split(b"\n")
+        deadline = time.monotonic() + seconds
+        if not self.begin(seconds):
+            return []
+        piece = self._exchange.piece(deadline - time.monotonic())
+        *lines, self._partial = (self._partial + piece).split(b"\n")
         if len(self._partial) > _MOST_EVENT_BYTES:
             raise malformed(self._socket, f"an event is longer than {_MOST_EVENT_BYTES} bytes")
         events = (_decoded(self._socket, line, _Event) for line in lines if line.strip())

@@ -18,6 +18,8 @@ from colod.model.layout import Trouble
 _FIRST_RETRY, _LAST_RETRY = 0.5, 4.0
 # Podman answers a request for events before it has begun to collect them.
 _SECOND_LOOK_SECONDS = 3.0
+# Enough for most engines to refuse that request, so that one which does never shows as up.
+_HEAD_SECONDS = 0.2
 
 log = structlog.get_logger()
 
@@ -76,6 +78,7 @@ class Watcher:
         """The events are asked for before the list, so that no container starts unseen between the two."""
         with closing(self._engine.events()) as feed:
             self._feed = feed
+            feed.begin(_HEAD_SECONDS)
             self._scan(anew=True)
             due = time.monotonic() + min(self.rescan, _SECOND_LOOK_SECONDS)
             while not self._stopping.is_set():

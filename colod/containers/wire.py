@@ -30,7 +30,7 @@ def malformed(path: str, cause: object) -> EngineError:
 
 
 class Exchange:
-    """Sends a request and reads the head of the reply. `rest` is called before each read, with the user."""
+    """Sends a request; `head` starts on the reply. `rest` is called before each read, with the user."""
 
     def __init__(
         self, path: str, method: str, target: str, timeout: float, rest: Callable[[int], float]
@@ -46,13 +46,25 @@ class Exchange:
                 headers = [("Host", "engine"), ("Content-Length", "0")]
                 request = h11.Request(method=method, target=target, headers=headers)
                 self._socket.sendall(self._http.send(request) or b"")
-                while not isinstance(head := self._next(), h11.Response):
-                    pass
         except BaseException:
             self._socket.close()
             raise
-        self.status = head.status_code
-        self.headers = dict(head.headers)
+
+    def head(self) -> h11.Response:
+        with self._translated():
+            return self._head()
+
+    def head_within(self, seconds: float) -> h11.Response | None:
+        """For a reply that may begin at any time."""
+        self._deadline = time.monotonic() + seconds
+        with self._translated(), suppress(TimeoutError):
+            return self._head()
+        return None
+
+    def _head(self) -> h11.Response:
+        while not isinstance(head := self._next(), h11.Response):
+            pass
+        return head
 
     def body(self, most: int) -> bytes:
         data = bytearray()

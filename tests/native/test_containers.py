@@ -106,6 +106,18 @@ def test_containers_are_followed_managed_in_place_explained_and_given_back(colod
         assert kernel.cgroup_of(box.pid) == kernel.cgroup_of(box.pid, "cpu") == box.path
 
 
+def test_an_engine_that_answers_only_with_its_first_event_is_listed_at_once(colod, engines):
+    engine = engines("podman.sock", podman=True)
+    engine.late_head = True
+    run(colod, engine, "web-1")
+    colod.start(config(engine.path, timeout=300))
+    until(lambda: jobs(colod, "web") == {"podman:web-1"} and colod.feature("containers")["state"] == "active")
+    until(lambda: engine.requests.count("GET /containers/json") == 2)  # from here on, only events tell
+    run(colod, engine, "web-2")
+    until(lambda: len(jobs(colod, "web")) == 2, timeout=10)
+    assert engine.requests.count("GET /containers/json") == 2
+
+
 def test_each_bad_engine_shows_its_cause_and_the_others_go_on(colod, engines):
     good, bad, missing = engines("good.sock"), engines("bad.sock"), colod.folder / "none.sock"
     run(colod, good, "web-1")

@@ -18,6 +18,7 @@ class MockEngine:
     def __init__(self, path, podman=False):
         self.path = str(path)
         self.containers, self.replies, self.requests = {}, {}, []
+        self.late_head = False  # as Podman 5.2, which sends the head of /events with the first event
         self.on_stop = lambda id: 204
         self._headers = "Libpod-Api-Version: 4.3.1\r\n" * podman
         self._feeds = []
@@ -64,9 +65,13 @@ class MockEngine:
             self._closing.wait(60) if reply is None else write(reply)
         elif target.startswith("/events"):
             self._feeds.append(feed := queue.SimpleQueue())
-            write(f"HTTP/1.1 200 OK\r\n{self._headers}Transfer-Encoding: chunked\r\n\r\n".encode())
+            head = f"HTTP/1.1 200 OK\r\n{self._headers}Transfer-Encoding: chunked\r\n\r\n".encode()
+            if not self.late_head:
+                write(head)
+                head = b""
             while data := feed.get():
-                write(b"%x\r\n%s\r\n" % (len(data), data))
+                write(head + b"%x\r\n%s\r\n" % (len(data), data))
+                head = b""
         elif target == "/containers/json":
             write(reply_of([{"Id": id} for id in list(self.containers)], headers=self._headers))
         elif target == "/_ping":
