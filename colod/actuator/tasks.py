@@ -35,10 +35,20 @@ def _set_policy(tid: int, policy: int) -> None:
         os.sched_setscheduler(tid, policy | flags, os.sched_param(0))
 
 
+def _io_level(tid: int) -> int:
+    """A thread that chose SCHED_IDLE itself keeps the I/O class that goes with it, and so reads as gone."""
+    priority = ioprio.get(tid)
+    return -1 if not priority and _policy(tid) == os.SCHED_IDLE else priority
+
+
 # By the name of their records.
 _CLASSES = {
     "": _Class(_policy, _set_policy, os.SCHED_IDLE, lambda p: p in (os.SCHED_OTHER, os.SCHED_BATCH), 0.0),
     "io": _Class(ioprio.get, ioprio.put, ioprio.IDLE, lambda p: 0 <= p < ioprio.IDLE, 60.0),
+    # SCHED_IDLE brings the idle I/O class with it, unless the thread has another of its own.
+    "io level": _Class(
+        _io_level, ioprio.put, ioprio.LOWEST, lambda p: p == 0 or ioprio.NORMAL <= p < ioprio.LOWEST, 0.0
+    ),
 }
 
 
@@ -53,21 +63,25 @@ class IdleTasks:
 
     def sync(self, cpu: Iterable[Cgroup], io: Iterable[Cgroup]) -> None:
         """Sweeps the wanted cgroups, and gives the threads of all others their policy back."""
-        wanted = [(cgroup, "") for cgroup in cpu] + [(cgroup, "io") for cgroup in io]
+        wanted = dict.fromkeys((cgroup, "io") for cgroup in io)
+        for cgroup in cpu:
+            names = ("",) if (cgroup, "io") in wanted else ("io level", "")
+            wanted |= dict.fromkeys((cgroup, name) for name in names)
         self._due, now = {key: self._due.get(key, 0.0) for key in wanted}, time.monotonic()
         for record in self._journal.all(TasksRecord):
             if (record.cgroup, record.name) not in self._due:
                 self.restore(record)
-        self.problems = []
+        problems: list[str] = []
         for (cgroup, name), due in self._due.items():
             try:
-                if now >= due and self._sweep(cgroup, name):
+                if now >= due and self._sweep(cgroup, name, problems):
                     self._due[cgroup, name] = now + _CLASSES[name].rest
             except JournalError as error:
-                self.problems.append(str(error))
+                problems.append(str(error))
+        self.problems = problems
 
-    def _sweep(self, cgroup: Cgroup, name: str) -> bool:
-        """Tells whether the cgroup had any threads."""
+    def _sweep(self, cgroup: Cgroup, name: str, problems: list[str]) -> bool:
+        """Tells whether the cgroup had any threads, and all of them took the policy."""
         kind = _CLASSES[name]
         policies = {tid: kind.get(tid) for tid in self._cgroups.primary.tids(cgroup.path)}
         record = self._journal.get(TasksRecord, cgroup.path, name)
@@ -77,10 +91,13 @@ class IdleTasks:
             known = {tid: policy for tid, policy in policies.items() if policy == kind.idle}
         known |= {tid: policy for tid, policy in policies.items() if policy and kind.yields(policy)}
         self._journal.put(TasksRecord(cgroup, name, known))
-        for tid, policy in policies.items():
-            if kind.yields(policy):
-                kind.put(tid, kind.idle)
-        return bool(policies)
+        due = [tid for tid, policy in policies.items() if kind.yields(policy)]
+        for tid in due:
+            kind.put(tid, kind.idle)
+        if refused := [tid for tid in due if kind.yields(kind.get(tid))]:
+            what = "I/O class" if name else "scheduling policy"
+            problems.append(f"{cgroup.path}: the kernel refused to lower the {what} of thread {refused[0]}")
+        return bool(policies) and not refused
 
     def restore(self, record: TasksRecord) -> None:
         if self._cgroups.primary.inode(record.cgroup.path) == record.cgroup.inode:

@@ -85,10 +85,17 @@ class Io(FeatureTable, frozen=True):
         float,
         Key(DURATION.within("200ms", "1h"), "How long services leave a disk alone before the ceiling lifts."),
     ] = 3.0
-    idle_class: Annotated[bool, Key(BOOLEAN, "Whether BE's threads get the idle I/O class.")] = True
-    weights: Annotated[bool, Key(BOOLEAN, "Whether BE gets the lowest I/O weight, shared by priority.")] = (
-        True
-    )
+    idle_class: Annotated[
+        bool,
+        Key(BOOLEAN, "Whether BE's threads get the idle I/O class, which can stall a service behind them."),
+    ] = False
+    weights: Annotated[
+        bool | None,
+        Key(
+            BOOLEAN,
+            "Whether BE gets the lowest I/O weight, which can stall a service behind it. Unset: only if a disk has `cost`.",
+        ),
+    ] = None
     disks: tuple[IoDisk, ...] = ()
 
     def __post_init__(self) -> None:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from colod.config.io import Io
-from colod.io import ceiling, plan, relief
+from colod.io import bypass, ceiling, plan, relief
+from colod.io.bypass import Bypass
 from colod.io.ceiling import Ceiling
 from colod.io.model import NOTHING, DiskSample, Survey
 from colod.io.plan import Holder, Limits, Use
@@ -24,10 +25,16 @@ class DiskState(NamedTuple):
     lasting: Use = {}  # the same, over a longer time
     limits: Limits = {}  # the ceiling's
     debts: Limits = {}
+    bypass: Bypass = Bypass()
 
     @property
     def relieved(self) -> bool:
         return self.sample.time < self.relief.until
+
+    @property
+    def may_block(self) -> bool:
+        """Whether a service could be waiting for a request that the ceiling holds, or held until just now."""
+        return self.bypass.since is not None or plan.binds(self.limits, self.use)
 
     def iops(self, field: int) -> int | None:
         """The sum of the ceiling's limits in one direction, over the lanes in use."""
@@ -51,9 +58,9 @@ def step(
 ) -> DiskState:
     wanted, max_delay = tuning(config, survey, disk)
     eased = relief.step(old.relief, sample)
-    state = ceiling.step(
-        old.ceiling, config, max_delay, sample, lifted=sample.time < eased.until or not wanted
-    )
+    passing = bypass.step(old.bypass, sample, plan.binds(old.limits, old.use))
+    lifted = sample.time < eased.until or passing.since is not None or not wanted
+    state = ceiling.step(old.ceiling, config, max_delay, sample, lifted)
     volumes = survey.disks[disk].volumes
     use = plan.smoothed(old.use, sample, _RECENT_SECONDS)
     lasting = plan.smoothed(old.lasting, sample, _LASTING_SECONDS)
@@ -64,7 +71,7 @@ def step(
         even, floor = plan.evened(use, lasting), ceiling.floor(state, config)
         exact = plan.under_ceiling(survey.disks[disk], holders, even, state.units, floor)
         limits = plan.held_in_debt(plan.steadied(exact, old.limits), old.limits, debts)
-    return DiskState(sample, state, eased, use, lasting, limits, debts)
+    return DiskState(sample, state, eased, use, lasting, limits, debts, passing)
 
 
 def fixed_limits(

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from colod.config import Config
 from colod.config.io import Io
 from colod.feature import Context, Feature
@@ -11,6 +13,7 @@ from colod.io.control import DiskState
 from colod.io.model import Survey, total
 from colod.io.plan import Holder, Limits
 from colod.io.sensor import Sensor
+from colod.io.sleepers import Sleepers
 from colod.io.survey import Surveyor
 from colod.model.layout import Cgroup, World
 from colod.model.settings import IO_MAX, Want
@@ -30,6 +33,7 @@ class IoFeature(Feature):
         super().__init__(context)
         self._surveyor = Surveyor(context.cgroups)
         self._sensor = Sensor()
+        self._sleepers = Sleepers()
         self._seen: tuple[World, Survey] | None = None
         self._holders: list[Holder] = []
         self._others: list[str] = []
@@ -43,7 +47,9 @@ class IoFeature(Feature):
         return config.io
 
     def controllers(self, config: Config) -> Controllers:
-        names = frozenset({"io"} if config.be_groups() else ())
+        tree = self.context.cgroups.tree("io")
+        blind = not config.io.acts and tree is not None and tree.v1  # v1 counts only under a limit
+        names = frozenset({"io"} if config.be_groups() and not blind else ())
         return Controllers(be=names, ls=names)
 
     def standing(self, world: World) -> Standing:
@@ -68,9 +74,14 @@ class IoFeature(Feature):
             and name in survey.disks
             and (state.limits or not devices.isdisjoint(survey.disks[name].volumes))
         ]
+        sleeps: tuple[float, ...] = ()
+        if acts and any(state.may_block for state in before.values()):
+            services = (cgroup.path for cgroup in world.layout.service_tops())
+            sleeps = tuple(self._sleepers.sample(self.context.cgroups.primary, services, snapshot.time))
         self._states = {
             name: control.step(before.get(name, DiskState()), config, survey, name, self._holders, sample)
-            for name, sample in self._sensor.sample(tree, snapshot.time, limited).items()
+            for name, measured in self._sensor.sample(tree, snapshot.time, limited).items()
+            for sample in [msgspec.structs.replace(measured, sleeps=sleeps)]
         }
         for name, state in self._states.items():
             self._record(name, before.get(name, DiskState()), state, acts)
@@ -111,6 +122,14 @@ class IoFeature(Feature):
                 f"lifted BE's limits on {disk} for {new.relief.seconds:g} s: an ext4 commit has waited "
                 f"{new.relief.stuck_for * 1000:.0f} ms, while requests take {new.relief.slowest * 1000:.1f} ms"
             )
+        elif new.bypass.since is not None:
+            if old.bypass.since is not None:
+                return
+            kind = "bypass"
+            message = (
+                f"lifted BE's ceiling on {disk} for a moment: a service has been blocked for "
+                f"{(now - new.bypass.since) * 1000:.0f} ms, while requests take {new.bypass.wait * 1000:.1f} ms"
+            )
         elif ceiling.units is not None and ceiling.cut_at == now:
             if old.ceiling.units is not None and now - self._recorded_at.get(disk, 0.0) < _EVENT_SECONDS:
                 return
@@ -130,7 +149,7 @@ class IoFeature(Feature):
         )
 
     def status(self, world: World) -> FeatureStatus:
-        return status.status(world, self._surveyor.survey, self._states, self._surveyor.hung)
+        return status.status(world, self._surveyor.survey, self._states, self._surveyor.trouble)
 
     def group_figures(self, name: str) -> dict[str, Any]:
         paths = {holder.cgroup.path for holder in self._holders if holder.group == name}

@@ -95,6 +95,7 @@ class DiskSample(msgspec.Struct, frozen=True):
     queue: Queue = Queue()
     stuck: bool = False  # a journal has been waiting on one commit since the sample before
     done: Rates = NOTHING  # what the disk finished, for anyone. The other rates are of what was sent
+    sleeps: tuple[float, ...] = ()  # for how long each of the services' threads in state D has been in it
 
     @property
     def be_total(self) -> Rates:

@@ -19,6 +19,7 @@ COUNTING_IOPS = 10_000_000
 # Less debt than this is only a burst that fell into one tick. A lane at its limit slowly leaves debt behind.
 _DEBT_SECONDS, _LONGEST_DEBT_SECONDS, _REPAID = 0.2, 30.0, 1.2
 _FORGOTTEN = 1e-6
+_NEAR = 0.25
 _READS, _WRITES = 2, 3
 
 
@@ -28,7 +29,8 @@ class Holder(NamedTuple):
     cgroup: Cgroup
     group: str
     rank: int
-    occupied: bool
+    occupied: bool  # its group has jobs
+    empty: bool = False  # none of them is in this cgroup
 
 
 class Lane(NamedTuple):
@@ -43,8 +45,9 @@ Limits = dict[Lane, float]
 
 def holders(world: World, survey: Survey) -> list[Holder]:
     return [
-        Holder(each, group.name, (group.priority or Priority.BATCH).rank, bool(group.jobs))
+        Holder(each, group.name, rank, bool(group.jobs), cgroup == group.own and not group.has_jobs_inside)
         for group in world.layout.be_groups()
+        for rank in [(group.priority or Priority.BATCH).rank]
         for cgroup in group.cgroups
         for each in _with_nested(cgroup, survey)
     ]
@@ -94,9 +97,12 @@ def evened(recent: Use, lasting: Use) -> Use:
     return found
 
 
-def _divide(supply: float, used: Mapping[Lane, tuple[int, float]]) -> Limits:
+def _divide(supply: float, used: Mapping[Lane, tuple[int, float]], empty: Collection[str] = ()) -> Limits:
     """`used` holds each lane's rank and rate."""
-    claimants = [shares.Claimant(str(n), rank, rate / supply) for n, (rank, rate) in enumerate(used.values())]
+    claimants = [
+        shares.Claimant(str(n), rank, rate / supply, reserves=lane.path not in empty)
+        for n, (lane, (rank, rate)) in enumerate(used.items())
+    ]
     caps = shares.divide(1.0, claimants)
     return {lane: caps[str(n)] * supply for n, lane in enumerate(used)}
 
@@ -120,12 +126,13 @@ def under_ceiling(disk: Disk, all_holders: Sequence[Holder], use: Use, units: fl
         for key in devices
         for field in (_READS, _WRITES)
     }
-    busy = {lane: claim for lane, claim in used.items() if claim[1] > units / 200}
+    # The cgroups share one floor for their resting lanes, which seldom changes and so is seldom written.
+    resting = floor / max(1, sum(holder.occupied and not holder.empty for holder in all_holders))
+    busy = {lane: claim for lane, claim in used.items() if claim[1] > min(units / 200, resting / 2)}
     caps, limits = _divide(units, busy), {}
     for lane, (_, work) in used.items():
         operations = use[lane.path, lane.device][lane.field] if work else 0.0
-        # A resting lane starts from the floor, which seldom changes and so is seldom written.
-        limits[lane] = max(LEAST_IOPS, caps.get(lane, floor) * (operations / work if operations else 1.0))
+        limits[lane] = max(LEAST_IOPS, caps.get(lane, resting) * (operations / work if operations else 1.0))
     return _with_passing(limits, disk)
 
 
@@ -137,7 +144,8 @@ def fixed(
         if value:
             lanes = [Lane(holder.cgroup.path, key, field) for holder in group for key in volumes]
             used = {lane: (0, use.get((lane.path, lane.device), NOTHING)[field]) for lane in lanes}
-            caps = _with_passing(_divide(value, used), disk)
+            empty = {holder.cgroup.path for holder in group if holder.empty}
+            caps = _with_passing(_divide(value, used, empty), disk)
             yield {lane: min(value, max(_LEAST[field], cap)) for lane, cap in caps.items()}
 
 
@@ -156,6 +164,11 @@ def steadied(limits: Limits, before: Limits) -> Limits:
         else round(value)
         for lane, value in limits.items()
     }
+
+
+def binds(limits: Limits, use: Use) -> bool:
+    """Whether some lane has lately been near its limit, and so may have requests waiting behind it."""
+    return any(use.get(lane[:2], NOTHING)[lane.field] >= limit * _NEAR for lane, limit in limits.items())
 
 
 def debts(old: Limits, limits: Limits, sample: DiskSample) -> Limits:

@@ -15,13 +15,14 @@ _ACCOUNTING = Property("IOAccounting", "b", True, max)
 
 def standing(world: World) -> Standing:
     config, layout, groups = world.config.io, world.layout, world.layout.be_groups()
-    if layout.be is None:
-        return Standing()
+    if layout.be is None or (not config.acts and world.host.controllers.get("io") == 1):
+        return Standing()  # v1 counts only under a limit, so an observer gains nothing from the controller
     weights = [(top, _LOWEST_WEIGHT, "BE yields to all other work") for top in layout.be_tops()]
     weights += [
         (g.own, _WEIGHTS[g.priority], f"priority {g.priority}") for g in groups if g.own and g.priority
     ]
-    settings = [s for s in (IO_WEIGHT, IO_BFQ_WEIGHT) if config.weights and s.name not in world.host.lacks]
+    weighted = any(disk.cost for disk in config.disks) if config.weights is None else config.weights
+    settings = [s for s in (IO_WEIGHT, IO_BFQ_WEIGHT) if weighted and s.name not in world.host.lacks]
     counted = [cgroup for group in groups for cgroup in group.cgroups]
     if world.host.controllers.get("io") == 1 or any(group.in_place for group in groups):
         counted += [cgroup for group in layout.service_groups() for cgroup in group.cgroups]

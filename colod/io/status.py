@@ -5,7 +5,7 @@ from typing import Any
 
 from colod.io.control import DiskState, tuning
 from colod.io.model import Disk, Rates, Survey
-from colod.model.layout import World
+from colod.model.layout import Trouble, World
 from colod.model.settings import IO_LATENCY, IO_WEIGHT
 from colod.model.status import FeatureStatus, State
 
@@ -75,16 +75,17 @@ def _troubles(world: World, survey: Survey, states: Mapping[str, DiskState]) -> 
             yield f"{key}: {gap[0]}", gap[1]
 
 
-def status(world: World, survey: Survey | None, states: Mapping[str, DiskState], hung: bool) -> FeatureStatus:
+def status(
+    world: World, survey: Survey | None, states: Mapping[str, DiskState], trouble: Trouble | None
+) -> FeatureStatus:
     figures = {
         "buffered_writes": _buffered_gap(world) is None,
         "disks": [disk_figures(name, state) for name, state in sorted(states.items())],
     }
     if world.layout.be is None:
         return FeatureStatus(State.ACTIVE, "there is no BE group to hold back", figures=figures)
-    if hung:
-        reason = "looking up the devices in the config hangs"
-        return FeatureStatus(State.DEGRADED, reason, "look for a dead mount among their paths", figures)
+    if trouble:
+        return FeatureStatus(State.DEGRADED, trouble.cause, trouble.remedy, figures)
     if troubles := list(_troubles(world, survey, states)) if survey else []:
         return FeatureStatus(State.DEGRADED, "; ".join(dict(troubles)), troubles[0][1], figures)
     held = [

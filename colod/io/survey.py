@@ -6,7 +6,7 @@ from colod.errors import ColodError
 from colod.io.devices import Devices
 from colod.io.model import Survey
 from colod.kernel import files
-from colod.model.layout import World
+from colod.model.layout import Trouble, World
 from colod.worker import Worker
 
 _LOOK_SECONDS = 2.0
@@ -33,8 +33,14 @@ class Surveyor:
         self._devices: tuple[object, Devices] | None = None
 
     @property
-    def hung(self) -> bool:
-        return self._answered_at is not None and self._asked_at - self._answered_at > _HUNG_SECONDS
+    def trouble(self) -> Trouble | None:
+        if failure := self._worker.failure:
+            return Trouble(failure, "see the log, and report it as a bug")
+        if self._answered_at is not None and self._asked_at - self._answered_at > _HUNG_SECONDS:
+            return Trouble(
+                "looking up the devices in the config hangs", "look for a dead mount among their paths"
+            )
+        return None
 
     def refresh(self, world: World, now: float) -> None:
         """Never blocks."""

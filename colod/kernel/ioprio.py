@@ -6,6 +6,9 @@ import psutil
 
 _CLASS_SHIFT = 13
 IDLE = psutil.IOPRIO_CLASS_IDLE << _CLASS_SHIFT
+# The first and last levels of the best-effort class.
+NORMAL = psutil.IOPRIO_CLASS_BE << _CLASS_SHIFT
+LOWEST = NORMAL | 7
 
 
 def get(tid: int) -> int:

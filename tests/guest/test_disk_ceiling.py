@@ -9,7 +9,7 @@ from pytest import approx
 
 from tests.lab.drive import spare_drive_held
 from tests.support import disk, kernel
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 MIB = 2**20
 GROUPS = '[cpu]\nenabled = false\n[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
@@ -34,10 +34,10 @@ def test_the_ceiling_follows_the_services(colod, guest):
     with spare_drive_held(iops=IOPS):
         batch = colod.run("etl", disk.random_reads(drive, 64))
         until(lambda: mean_read_wait(drive, 0.5) > 0.2 and disk.moved(batch.pid) > MIB, timeout=60)
-        until(lambda: ceiling() > 10 * IOPS and disk.byte_rates([batch], 1)[0] > 0.9 * IOPS * 4096)
+        settles(lambda: ceiling() > 10 * IOPS and disk.byte_rates([batch], 1)[0] > 0.9 * IOPS * 4096)
 
         service = colod.run("web", disk.random_reads(drive, 8, "--rate_iops=50"))
-        until(lambda: ceiling() < IOPS)
+        settles(lambda: ceiling() < IOPS)
 
         def shared():
             wait = mean_read_wait(drive, 2)
@@ -48,7 +48,7 @@ def test_the_ceiling_follows_the_services(colod, guest):
             )
             return True
 
-        until(shared)
+        settles(shared, timeout=60)
         cut = colod.events("io.cut")[0]["data"]
         assert cut["applied"] and cut["name"] == drive.name and cut["delay_ms"] > cut["allowed_ms"]
         status = colod.feature("io")
@@ -57,12 +57,12 @@ def test_the_ceiling_follows_the_services(colod, guest):
 
         # Services that want the whole drive leave BE its floor.
         flood = colod.run("web", disk.random_reads(drive, 32))
-        until(lambda: ceiling() < 0.15 * IOPS)
+        settles(lambda: ceiling() < 0.15 * IOPS)
         assert disk.byte_rates([batch], 2)[0] > 3 * 4096
 
         colod.end(service, flood)
-        until(lambda: ceiling() > 10 * IOPS)
-        until(lambda: disk.byte_rates([batch], 1)[0] > 0.9 * IOPS * 4096)
+        settles(lambda: ceiling() > 10 * IOPS)
+        settles(lambda: disk.byte_rates([batch], 1)[0] > 0.9 * IOPS * 4096)
         assert colod.events("io.lift")
 
         colod.run("web", disk.reader(drive, "4K"))
@@ -95,7 +95,9 @@ def test_buffered_writes_are_limited_until_that_stalls_an_fsync(colod, guest):
         append_and_sync(f"{folder}/log")
         colod.run("etl", dirtier(f"{folder}/pile", 64)).wait()
         flusher = colod.run("etl", ["sync", f"{folder}/pile"])
-        until(lambda: disk.rates(lambda: disk.device_stat(drive), 4)[6] * 512 == approx(2 * MIB, rel=0.3), 15)
+        settles(
+            lambda: disk.rates(lambda: disk.device_stat(drive), 2)[6] * 512 == approx(2 * MIB, rel=0.3), 15
+        )
         # Here a commit does not wait for BE's data.
         assert max(append_and_sync(f"{folder}/log") for _ in range(10)) < 3
         assert flusher.poll() is None
@@ -136,7 +138,7 @@ def test_a_buffered_writer_yields_to_a_reading_unit_beside_it(colod, units, gues
                     assert reads > 15 and milliseconds / reads < 60 and sectors * 512 > 3 * MIB
                     return True
 
-                until(shared, timeout=60)
+                settles(shared, timeout=60)
         finally:
             colod.stop()
             units.close()

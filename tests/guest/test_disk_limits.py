@@ -12,10 +12,10 @@ from tests.support import disk, kernel
 from tests.support.colod import SLEEP
 from tests.support.disk import prepared
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 KIB, MIB = 2**10, 2**20
-FIXED_ONLY = "[cpu]\nenabled = false\n[io]\nceiling = false\n"
+FIXED_ONLY = "[cpu]\nenabled = false\n[io]\nceiling = false\nidle_class = true\n"
 
 
 def group(name, device, limits, more=""):
@@ -28,14 +28,14 @@ def binding(path, node):
 
 
 def hold(processes, expected):
-    """Waits until each has its rate within a tenth. A stall of the emulator can spoil one window."""
+    """Waits until each has its rate within a tenth, and keeps it."""
     until(lambda: all(disk.moved(process.pid) for process in processes))
 
     def measure():
-        assert disk.byte_rates(processes, 3) == approx(expected, rel=0.1)
+        assert disk.byte_rates(processes, 2) == approx(expected, rel=0.1)
         return True
 
-    until(measure, timeout=12)
+    settles(measure)
 
 
 @pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.full)])
@@ -57,7 +57,7 @@ def test_fixed_limits_hold_are_repaired_and_go_with_colod(colod, guest, driver):
     ]
     hold(jobs, [40 * 4 * KIB, 20 * 4 * KIB, MIB, 512 * KIB])
     assert all(psutil.Process(job.pid).ionice().ioclass == psutil.IOPRIO_CLASS_IDLE for job in jobs)
-    until(lambda: colod.group("ops")["io"]["read_iops"] == approx(40, rel=0.25))
+    settles(lambda: colod.group("ops")["io"]["read_iops"] == approx(40, rel=0.25), seconds=1)
 
     second = colod.run("ops", disk.reader(drive, "4K"))
     until(lambda: disk.moved(second.pid))
@@ -194,10 +194,10 @@ def test_off_touches_nothing_and_on_reaches_running_jobs(colod, units, guest):
     unit = psutil.Process(
         units.start("in.service", command, f"Slice={colod.group('etl')['slice']}", "IOAccounting=yes")
     )
-    until(lambda: sum(disk.byte_rates([job, unit], 3)) == approx(40 * 512, rel=0.15))
+    settles(lambda: sum(disk.byte_rates([job, unit], 2)) == approx(40 * 512, rel=0.15))
 
     colod.reload("[io]\nobserve = true\n" + limited)
-    until(lambda: min(disk.byte_rates([job, unit], 1)) > 80 * 512)
+    settles(lambda: min(disk.byte_rates([job, unit], 1)) > 80 * 512)
     assert disk.limit(colod.group("etl")["cgroup"], drive, "riops") == math.inf
     assert psutil.Process(job.pid).ionice().ioclass == psutil.IOPRIO_CLASS_NONE
     assert colod.feature("io")["state"] == "observing"

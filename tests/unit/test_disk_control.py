@@ -172,7 +172,7 @@ def test_one_ceiling_is_shared_by_priority_and_by_request_size():
     use = {("/a", "8:0"): reads(900), ("/b", "8:0"): reads(300, 2**17), ("/free", "8:0"): reads(900)}
     limits = plan.under_ceiling(SDA, holders, use, 600, 30)
     by_path = {lane.path: value for lane, value in limits.items() if lane.field == 2}
-    assert by_path == approx({"/a": 300, "/b": 100, "/free": 6, "/resting": 30})
+    assert by_path == approx({"/a": 297, "/b": 99, "/free": 6, "/resting": 30 / 4})
 
 
 def test_a_drive_leaves_room_for_the_volume_on_it():
