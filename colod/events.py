@@ -17,6 +17,7 @@ from colod.worker import Worker
 FORMAT_VERSION = 1
 KEPT_IN_MEMORY = 1000
 MAX_FILE_BYTES = 2 << 20
+LOSSES = ("evict.start", "job.oom")  # the kinds that mean lost work
 
 log = structlog.get_logger()
 
@@ -38,7 +39,9 @@ class Events:
         self._verbose = verbose
         self._recent: deque[Event] = deque(maxlen=KEPT_IN_MEMORY)
         self._unsaved: deque[Event] = deque(maxlen=KEPT_IN_MEMORY)
+        self._losses: deque[Event] = deque(maxlen=KEPT_IN_MEMORY)
         self._counts: Counter[tuple[str, str]] = Counter()
+        self._losses_by_group: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
         self._writer = Worker("events")
         self.problem: str | None = None
@@ -51,11 +54,17 @@ class Events:
             lines = file.read_bytes().splitlines()
         except OSError:
             return
-        for line in lines[-KEPT_IN_MEMORY:]:
+        older = [line for line in lines[:-KEPT_IN_MEMORY] if any(kind.encode() in line for kind in LOSSES)]
+        for line in older + lines[-KEPT_IN_MEMORY:]:
             try:
-                self._recent.append(msgspec.json.decode(line, type=Event))
+                self._remember(msgspec.json.decode(line, type=Event))
             except (msgspec.DecodeError, UnicodeError, RecursionError):
                 continue  # a torn line costs only itself
+
+    def _remember(self, event: Event) -> None:
+        self._recent.append(event)
+        if event.kind in LOSSES:
+            self._losses.append(event)
 
     def record(self, kind: str, message: str, /, *, level: str = "info", **data: Any) -> int:
         """Stores an event, and returns its id. At level "debug" it is logged only in a dry run."""
@@ -64,7 +73,9 @@ class Events:
             self._counts[kind, str(data.get("trigger", ""))] += 1
             number = self.newest + 1
             event = Event(number, round(time.time(), 3), kind, printable(message), data)
-            self._recent.append(event)
+            if kind in LOSSES:
+                self._losses_by_group[kind, str(data.get("group"))] += 1
+            self._remember(event)
             self._unsaved.append(event)
         getattr(log, "info" if self._verbose and level == "debug" else level)(event.message, kind=kind)
         if self._files:
@@ -82,6 +93,16 @@ class Events:
         """How many there have been since the start, by kind and `trigger`, which most lack."""
         with self._lock:
             return self._counts.copy()
+
+    def losses_by_group(self) -> Counter[tuple[str, str]]:
+        """The same of `LOSSES`, by kind and group."""
+        with self._lock:
+            return self._losses_by_group.copy()
+
+    def losses(self) -> list[Event]:
+        """The last of those, oldest first. No other kind pushes them out."""
+        with self._lock:
+            return list(self._losses)
 
     def since(self, after: int = 0) -> list[Event]:
         """The events in memory whose id is above `after`, oldest first."""

@@ -16,7 +16,7 @@ from colod.events import Events
 from colod.model.layout import Layout, World
 from colod.model.settings import Want
 from colod.model.snapshot import Snapshot
-from colod.model.standing import Controllers, Standing
+from colod.model.standing import Controllers, Deferred, Standing
 from colod.model.status import FeatureStatus
 from colod.systemd.bus import Systemd
 from colod.tape import Tape
@@ -51,6 +51,7 @@ class Context:
     dry_run: bool
     world: Callable[[], World]  # the newest, for threads that are not handed one
     tape: Tape = field(default_factory=Tape, kw_only=True)
+    deferred: list[Deferred] = field(default_factory=list, kw_only=True)  # the keeper replaces its contents
 
 
 class Feature(ABC):

@@ -7,9 +7,18 @@ from colod.config import Config, Group
 from colod.feature import Feature
 from colod.model.codecs import Quota
 from colod.model.layout import Host, World
-from colod.model.settings import CPU_MAX, MEMORY_MAX, PIDS_MAX, Setting, Want
+from colod.model.settings import (
+    CPU_MAX,
+    MEMORY_AND_SWAP_MAX,
+    MEMORY_MAX,
+    MEMORY_SWAP_MAX,
+    PIDS_MAX,
+    Setting,
+    Want,
+)
 from colod.model.standing import Controllers, Standing
 from colod.model.status import FeatureStatus, State
+from colod.text import size_text
 
 
 def _limits(config: Config, group: Group, host: Host) -> Iterator[tuple[str, Setting[Any], Any]]:
@@ -18,8 +27,13 @@ def _limits(config: Config, group: Group, host: Host) -> Iterator[tuple[str, Set
         # systemd stores whole percents, and after a reload any other value would look like an admin's.
         yield "cpu_limit", CPU_MAX, Quota.of(round(group.cpu_limit.of(len(host.cpus)), 2))
     if group.memory_limit and config.memory.acts:
-        yield "memory_limit", MEMORY_MAX, group.memory_limit.of(host.memory)
-    if group.tasks_limit:
+        yield "memory_limit", MEMORY_MAX, (size := group.memory_limit.of(host.memory))
+        # As much again may be in swap.
+        on_v1 = host.controllers.get("memory") == 1
+        swap, most = (MEMORY_AND_SWAP_MAX, 2 * size) if on_v1 else (MEMORY_SWAP_MAX, size)
+        if swap.name not in host.lacks:
+            yield "memory_limit", swap, most
+    if group.tasks_limit and not config.only_observes:
         yield "tasks_limit", PIDS_MAX, group.tasks_limit
 
 
@@ -42,6 +56,13 @@ class Limits(Feature):
 
     def status(self, world: World) -> FeatureStatus:
         config, count = world.config, 0
+        for want, held, _ in self.context.deferred[:1]:
+            spell = str if want.setting is PIDS_MAX else size_text
+            reason = (
+                f"{want.reason} would set {want.setting.name} to {spell(want.value)} on {want.cgroup.path}, "
+                f"which already holds {spell(held)}; the limit waits until that fits"
+            )
+            return FeatureStatus(State.DEGRADED, reason, "let its jobs finish, or evict one")
         for name, group in config.be_groups().items():
             in_force = [key for key, _, _ in _limits(config, group, world.host)]
             count += bool(in_force)
@@ -56,6 +77,8 @@ class Limits(Feature):
                 if getattr(group, key := f"{table}_limit") and key not in in_force:
                     reason = f"groups.{name}.{key} is not applied, because [{table}] is off or observing"
                     return FeatureStatus(State.DEGRADED, reason, f"let [{table}] act, or remove the key")
+        if config.only_observes and any(group.tasks_limit for group in config.be_groups().values()):
+            return FeatureStatus(State.OBSERVING, "tasks_limit is not applied while every feature observes")
         if not count:
             return FeatureStatus(State.OFF, "no group has a fixed limit")
         return FeatureStatus(State.ACTIVE, f"groups with fixed limits: {count}")

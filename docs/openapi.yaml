@@ -107,11 +107,13 @@ paths:
                 pid: { type: [integer, "null"], minimum: 1 }
                 name:
                   type: [string, "null"]
-                  pattern: "^[A-Za-z0-9_.]{1,128}$"
-                  description: The manager's name for the job. It needs pid.
+                  minLength: 1
+                  maxLength: 128
+                  description: The job's label. With pid, it may have only letters, digits, '_' and '.'.
+                program: { type: string, maxLength: 255, description: The name of what the caller is about to run. }
       responses:
         "200":
-          description: The process is in the job's cgroup
+          description: The process is in the job's cgroup. If colod only observes and has left it alone, job and cgroup are null.
           content:
             application/json:
               schema:
@@ -119,8 +121,8 @@ paths:
                 required: [group, job, cgroup, evictable]
                 properties:
                   group: { type: string }
-                  job: { type: string }
-                  cgroup: { type: string }
+                  job: { type: [string, "null"] }
+                  cgroup: { type: [string, "null"] }
                   evictable: { type: boolean }
         default: { $ref: "#/components/responses/Error" }
   /v1/evictions:
@@ -300,6 +302,9 @@ paths:
                       properties:
                         rule: { type: [string, "null"] }
                         text: { type: string }
+                  lost:
+                    type: [object, "null"]
+                    description: The last evict.start or job.oom event about a job of this name. If it has ended, cgroups is empty.
                   settings:
                     type: array
                     description: Every setting that is off its default, on these cgroups and above.
@@ -362,7 +367,7 @@ paths:
   /v1/drop-ins:
     get:
       operationId: getDropIns
-      summary: The services that need a `Slice=` drop-in
+      summary: The services that need a `Slice=` drop-in, or have one that is out of date
       responses:
         "200":
           description: By name
@@ -379,10 +384,14 @@ paths:
                       required: [unit, group, slice, running]
                       properties:
                         unit: { type: string }
-                        group: { type: string }
-                        slice: { type: string }
+                        group: { type: [string, "null"] }
+                        slice: { type: [string, "null"], description: Null if the unit belongs in none of colod's slices. }
                         running: { type: boolean }
                         timers: { type: array, items: { type: string }, description: The started timers that run it. }
+                  kept:
+                    type: array
+                    description: The services that get no drop-in, because they would lose the limits of this slice.
+                    items: { type: object, required: [unit, group, slice] }
         default: { $ref: "#/components/responses/Error" }
   /v1/history:
     get:
@@ -541,6 +550,7 @@ components:
             properties:
               name: { type: string }
               kind: { type: string, examples: [run, match, unit, container] }
+              label: { type: string }
               container_id: { type: string }
               cgroup: { type: string }
         notes: { type: array, items: { type: string } }

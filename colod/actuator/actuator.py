@@ -6,6 +6,8 @@ from contextlib import ExitStack
 from colod.actuator.bursts import Bursts
 from colod.actuator.channel import STANDING
 from colod.actuator.containers import ContainerCgroups
+from colod.actuator.edits import Edits
+from colod.actuator.failures import Failures
 from colod.actuator.journal import Journal, PropertyRecord, ScoreRecord, TasksRecord, ValueRecord
 from colod.actuator.properties import Properties
 from colod.actuator.scores import OomScores
@@ -31,9 +33,11 @@ class Actuator:
         self.containers = ContainerCgroups(cgroups, journal, systemd)
         self.properties = Properties(systemd, journal, cgroups, self.containers.note)
         self.bursts = Bursts(cgroups, journal, systemd, self.values)
+        self.edits = Edits(systemd, journal)
+        self.failures = Failures(cgroups, journal, systemd)
         self._cgroups = cgroups
         self._journal = journal
-        self._systemd = systemd
+        self.systemd = systemd
         self._standing = Standing()
         self._mirrored: list[tuple[Cgroup, Property]] | None = None
 
@@ -47,6 +51,7 @@ class Actuator:
         self.tasks.sync(standing.idle_tasks, standing.idle_io)
         self.scores.sync(standing.oom_scores)
         self.bursts.sync()
+        self.failures.sweep()
         try:
             if self._mirrored is None:
                 self._mirrored = self._mirror(standing)
@@ -73,7 +78,7 @@ class Actuator:
         found = list(standing.accounting)
         for want in (*standing.wants, *standing.presets):
             if want.cgroup.unit and (tree := self._cgroups.tree(want.setting.controller)):
-                manager = Manager(self._systemd.version(), tree.v1)
+                manager = Manager(self.systemd.version(), tree.v1)
                 if item := want.setting.property(want.value, manager):
                     found.append((want.cgroup, item))
         return found
@@ -84,7 +89,7 @@ class Actuator:
         if wanted != any(record.name == "AllowedCPUs" for record in self._journal.all(PropertyRecord)):
             stack.enter_context(pinning_kept())
             # systemd applies the change to the parent after it has replied, but before its next reply.
-            stack.callback(self._systemd.ping)
+            stack.callback(self.systemd.ping)
         return stack
 
     def undo(self, stays: Callable[[Cgroup], bool]) -> list[str]:
@@ -93,6 +98,7 @@ class Actuator:
         Call it on a new Actuator, of which nothing is wanted yet. Returns what could not be undone.
         """
         problems = self.bursts.undo()
+        self.failures.sweep(everything=True)
         self.values.want(STANDING, self._kept(stays))
         self.values.verify_all(count=False)
         self.values.flush(_FLUSH_SECONDS)

@@ -16,7 +16,7 @@ from colod.cgroups.mounts import Cgroups
 from colod.cgroups.tree import Tree
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, Layout, is_within, lineage
-from colod.model.settings import CPU_MAX, CPU_WEIGHT, IO_BFQ_WEIGHT, IO_MAX, Setting, named
+from colod.model.settings import CPU_MAX, CPU_WEIGHT, IO_BFQ_WEIGHT, IO_MAX, Property, Setting, named
 from colod.systemd.bus import BusError, Systemd
 
 _SYSTEMDS = frozenset({"cpu", "cpuacct", "io", "memory", "devices", "pids"})
@@ -87,19 +87,9 @@ class ContainerCgroups:
         """Gives a slice a unit without processes that needs every controller. It ends when the slice does."""
         assert own.unit
         unit = f"{own.unit.removesuffix('.slice')}-anchor.service"
-        properties = [
-            ("Description", ("s", "Keeps cgroup controllers on for containers")),
-            ("Slice", ("s", own.unit)),
-            ("BindsTo", ("as", [own.unit])),
-            ("Delegate", ("b", True)),
-            ("Type", ("s", "oneshot")),
-            ("RemainAfterExit", ("b", True)),
-            ("DefaultDependencies", ("b", False)),
-            ("CollectMode", ("s", "inactive-or-failed")),
-            ("ExecStart", ("a(sasb)", [("/bin/true", ["true"], False)])),
-        ]
+        needs = [Property("BindsTo", "as", [own.unit]), Property("Delegate", "b", True)]
         with suppress(BusError):  # it exists, or systemd is away
-            self._systemd.call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", properties, [])
+            self._systemd.start_anchor(unit, own.unit, needs)
         with suppress(BusError):  # the next pass tries again
             self._systemd.get(unit, "Id", "Unit")
             self._anchored.add(own)

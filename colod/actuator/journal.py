@@ -83,6 +83,27 @@ class JobRecord(Record, frozen=True, tag="job"):
     origin: dict[str, str]  # where they came from, by hierarchy
     rules: str = ""  # a digest of the rules that matched them
     unannounced: bool = False  # its cgroup was made without systemd, which may not know of it yet
+    label: str = ""  # what its owner calls it
+    ends_with: Cgroup | None = None  # the unit that they came from, if its end is theirs
+    invocation: str = ""  # the id of that unit's run
+    part_of: str = ""  # the cgroup of the job whose work they are
+    whole_unit: bool = False  # they are all of a unit that runs in the wrong slice
+    program: str = ""  # what `colodctl run` was about to start
+
+
+class AdoptionRecord(Record, frozen=True, tag="adoption"):
+    """A service that belongs to a group because its main process joined that."""
+
+    group: str
+    pid: int  # 0 once that process has ended, and left the service running
+    started: int
+    invocation: str
+    rules: str = ""  # a digest of the rules that matched the process
+    label: str = ""
+
+
+class FailureRecord(Record, frozen=True, tag="failure"):
+    """The runtime drop-in that makes one run of an evicted service end as failed."""
 
 
 class LinkRecord(Record, frozen=True, tag="link"):
@@ -160,6 +181,8 @@ class _File(_Header):
         | TopRecord
         | ControllerRecord
         | JobRecord
+        | AdoptionRecord
+        | FailureRecord
         | ScoreRecord
         | FreezeRecord
         | PinsRecord

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from colod.actuator.journal import Journal, JournalError, ScoreRecord
 from colod.cgroups.mounts import Cgroups
-from colod.kernel import files
+from colod.kernel import capabilities, files
 from colod.model.layout import Cgroup, lineage
+from colod.model.standing import SERVICE_SCORE
 
 _SWEEPS_IN_TURN = 8
 
@@ -15,8 +16,7 @@ _SWEEPS_IN_TURN = 8
 class OomScores:
     """Children inherit the score, so a cgroup is swept when it is new, and after that only in turns.
 
-    A positive score raises every lower one. A negative score replaces only the kernel's default, so that
-    what an admin or the service itself has chosen stands.
+    A score that an admin or the work itself has chosen stands.
     """
 
     def __init__(self, cgroups: Cgroups, journal: Journal) -> None:
@@ -57,7 +57,7 @@ class OomScores:
     def _sweep(self, cgroup: Cgroup, score: int) -> None:
         pids = set(self._cgroups.primary.pids(cgroup.path))
         found = {pid: old for pid in pids - self._seen.get(cgroup, set()) if (old := _score(pid)) is not None}
-        due = {pid: old for pid, old in found.items() if (old < score if score > 0 else old == 0)}
+        due = {pid: old for pid, old in found.items() if _is_replaced(old, score, cgroup)}
         record = self._journal.get(ScoreRecord, cgroup.path)
         if due:
             usual = record.usual if record else Counter(due.values()).most_common(1)[0][0]
@@ -66,7 +66,7 @@ class OomScores:
             self._journal.put(ScoreRecord(cgroup, "", score, usual, originals))
         for pid in due:
             with suppress(FileNotFoundError, ProcessLookupError):
-                files.write(f"/proc/{pid}/oom_score_adj", str(score))
+                _write(pid, score, sets_floor=score < 0)
         # A child forked before its parent was changed shows up as unseen in the next sweep.
         self._seen[cgroup] = pids
 
@@ -84,10 +84,26 @@ class OomScores:
                 self._seen.get(record.cgroup, set()).discard(pid)
 
 
+def _is_replaced(old: int, score: int, cgroup: Cgroup) -> bool:
+    """A process that was moved into BE may have its score from a user's systemd, or from a service's class."""
+    inherited = score > 0 and cgroup.owned and (0 < old < score or old == SERVICE_SCORE)
+    return old == 0 or inherited
+
+
+def _write(pid: int, score: int, sets_floor: bool) -> None:
+    """A write with CAP_SYS_RESOURCE also becomes the lowest score that the process and its children can choose."""
+    file = f"/proc/{pid}/oom_score_adj"
+    with suppress(PermissionError):  # the score is below that floor
+        if not sets_floor:
+            with capabilities.without(capabilities.SYS_RESOURCE):
+                return files.write(file, str(score))
+    return files.write(file, str(score))
+
+
 def _give_back(pid: int, record: ScoreRecord) -> None:
     if _score(pid) == record.score:
         with suppress(OSError):
-            files.write(f"/proc/{pid}/oom_score_adj", str(record.originals.get(pid, record.usual)))
+            _write(pid, record.originals.get(pid, record.usual), sets_floor=record.score < 0)
 
 
 def _score(pid: int) -> int | None:

@@ -4,7 +4,7 @@ import ctypes
 import errno
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from colod.cgroups.mounts import Cgroups
@@ -19,15 +19,11 @@ class Signals:
         self._cgroups = cgroups
         self._libc = ctypes.CDLL(None)
 
-    def members(self, cgroup: Cgroup) -> list[int]:
+    def members(self, cgroup: Cgroup, within: str | None = None) -> list[int]:
         """None, if the path now belongs to a later run of the unit."""
         primary = self._cgroups.primary
-        pids = primary.pids(cgroup.path)
+        pids = primary.pids(within or cgroup.path)
         return pids if primary.inode(cgroup.path) == cgroup.inode else []
-
-    def terminate(self, cgroup: Cgroup) -> list[int]:
-        """Sends SIGTERM, and SIGCONT so that a stopped process sees it. Returns who got them."""
-        return self._send(cgroup, signal.SIGTERM, signal.SIGCONT)
 
     def kill(self, cgroup: Cgroup) -> list[int]:
         """Without `cgroup.kill`, a process that forks meanwhile can leave a child; then call this again."""
@@ -36,7 +32,7 @@ class Signals:
             with suppress(OSError):
                 unified.write(cgroup.path, "cgroup.kill", "1")
                 return pids
-        return self._send(cgroup, signal.SIGKILL)
+        return self.send(cgroup, [signal.SIGKILL])
 
     def hasten(self, cgroup: Cgroup) -> None:
         """Frees the memory of dying processes, which under BE's CPU ceiling would be slow to do it themselves.
@@ -47,9 +43,12 @@ class Signals:
             if pidfd is not None:
                 self._libc.syscall(_SYS_PROCESS_MRELEASE, pidfd, 0)
 
-    def _send(self, cgroup: Cgroup, *signs: int) -> list[int]:
+    def send(self, cgroup: Cgroup, signs: Sequence[int], only: Collection[int] | None = None) -> list[int]:
+        """Returns who got the first signal."""
         reached = []
         for pid, pidfd in self._pinned(cgroup):
+            if only is not None and pid not in only:
+                continue
             with suppress(ProcessLookupError):
                 for sign in signs:
                     if pidfd is None:

@@ -124,7 +124,7 @@ class Values:
 
     def original(self, setting: Setting[V], path: str) -> V | None:
         """What a setting would be without colod, or None if the cgroup lacks it."""
-        found: V | None = self._channels[setting].original(path)
+        found: V | None = (self._channels.get(setting) or Channel(setting, *self._parts)).original(path)
         return found
 
     def lock(self, setting: Setting[Any]) -> threading.Lock:

@@ -89,6 +89,11 @@ class Cgroups:
                 found[key] = "/" + path.removeprefix(roots[key]).lstrip("/")
         return found
 
+    def frozen(self, pid: int) -> bool:
+        """Whether a process is in a frozen cgroup. A move would thaw it."""
+        places = self.locate(pid)
+        return any(tree.frozen(places.get(tree.key, "/")) for tree in self.trees)
+
     def cpu_seconds(self, path: str) -> float | None:
         """CPU time used by a cgroup, if it has an account of its own."""
         try:

@@ -97,6 +97,15 @@ class Tree:
         except OSError:
             return False
 
+    def frozen(self, path: str) -> bool:
+        """Also if a cgroup above it is."""
+        try:
+            if self.v1:
+                return "freezer" in self.controllers and self.read(path, "freezer.state") != "THAWED"
+            return "frozen 1" in self.read(path, "cgroup.events")
+        except OSError:
+            return False
+
     def _members(self, path: str, name: str) -> Iterator[int]:
         for below in self.walk(path):
             try:

@@ -13,13 +13,13 @@ from colod.config.evict import Evict
 from colod.config.groups import Group, Qos
 from colod.config.history import History, Metrics
 from colod.config.io import Io
-from colod.config.keys import InvalidError, Key, Kind, Table, choice
+from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table, choice
 from colod.config.memory import Memory
 from colod.config.net import Net
 from colod.config.offer import Capacity, Load
 from colod.config.probes import Probes
 from colod.config.quantities import Amount
-from colod.config.resctrl import Resctrl
+from colod.config.resctrl import Resctrl, Share
 from colod.config.vendor import Vendor
 from colod.paths import DEFAULT_SOCKET
 
@@ -100,6 +100,16 @@ class Config(Table, frozen=True):
     def ranked_groups(self) -> list[tuple[str, Group]]:
         """The groups, most protected first: the order in which they claim units and processes."""
         return sorted(self.groups.items(), key=lambda item: (item[1].rank, item[0]))
+
+    @property
+    def only_observes(self) -> bool:
+        """Whether `observe` keeps every feature from acting that could hold work back or reserve something."""
+        groups, shares = self.groups.values(), self.resctrl
+        tables: list[FeatureTable] = [self.cpu, self.memory, self.evict, self.io, self.net]
+        tables += [self.cores] if any(group.cpus for group in groups) else []
+        tables += [self.burst] if any(group.cpu_burst for group in groups) else []
+        tables += [shares] if {shares.lse, shares.lsr, shares.ls, shares.be} != {Share()} else []
+        return any(table.enabled for table in tables) and not any(table.acts for table in tables)
 
     @property
     def selects_containers(self) -> bool:

@@ -112,7 +112,6 @@ class CoresFeature(Feature):
 
         return [
             Route("GET", "/v1/topology", topology),
-            Route("GET", "/v1/drop-ins", lambda _: {"units": replies.drop_ins(self.context.world())}),
         ]
 
     def status(self, world: World) -> FeatureStatus:

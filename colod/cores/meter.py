@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from colod.cgroups.mounts import Cgroups
 from colod.kernel import cpus
+from colod.kernel.syscalls import syscall
 from colod.model.layout import Cgroup
-from colod.probes.syscalls import syscall
 from colod.worker import Worker
 
 _CPU_CLOCK = struct.pack("=II56x", 1, 64)  # perf_event_attr: a software event, and the first of those

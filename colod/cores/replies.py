@@ -1,10 +1,8 @@
-"""Builds what the socket says about cores, nodes and drop-ins."""
+"""Builds what the socket says about cores and nodes."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
-from colod.config import Qos
 from colod.cores import room, standing, sysfs
 from colod.cores.locality import Locality
 from colod.cores.steering import Steering
@@ -75,23 +73,3 @@ def topology(
             for name, group in world.layout.groups.items()
         ],
     }
-
-
-def drop_ins(world: World) -> list[dict[str, Any]]:
-    """The services that get less than their class promises until they run in their group's slice."""
-    found: list[dict[str, Any]] = []
-    earlier: list[str] = []  # the patterns of the groups that claim first
-    for name, config in world.config.ranked_groups():
-        group = world.layout.groups.get(name)
-        if group and group.own and group.own.unit and (config.qos is Qos.BE or name in world.cores.seats):
-            absent = [unit for unit in group.absent if not any(fnmatchcase(unit, each) for each in earlier)]
-            found += [
-                {"unit": unit, "group": name, "slice": group.own.unit, "running": unit not in absent}
-                for unit in (*(cgroup.unit or "" for cgroup in group.in_place), *absent)
-                if unit.endswith(".service")
-            ]
-        earlier += config.units
-    timers = [timer for group in world.layout.groups.values() for timer in group.timers if timer.started]
-    for entry in found:
-        entry["timers"] = [timer.name for timer in timers if timer.unit == entry["unit"]]
-    return sorted(found, key=lambda entry: entry["unit"])

@@ -49,7 +49,9 @@ def standing(world: World) -> Standing:
         if group.own and group.priority:
             wants.append(Want(group.own, CPU_WEIGHT, _WEIGHTS[group.priority], f"priority {group.priority}"))
     # Without v2, a unit's CPU time is counted apart only if it asks for that.
-    counted = [c for g in layout.groups.values() if g.own for c in g.cgroups if world.host.cgroups == "v1"]
+    # That also has the scheduler share by unit, which an observer must not bring about.
+    counts = world.host.cgroups == "v1" and world.config.cpu.acts
+    counted = [c for g in layout.groups.values() if g.own for c in g.cgroups if counts]
     jobs = [job.cgroup for group in layout.be_groups() for job in group.jobs if kind == "SCHED_IDLE"]
     jobs += sorted(weighted, key=lambda cgroup: cgroup.path) if kind == "cpu.idle" else ()
     return Standing(

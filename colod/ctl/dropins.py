@@ -12,9 +12,8 @@ from pathlib import Path
 from colod.ctl.client import call
 from colod.ctl.views import Reply, table
 from colod.errors import ColodError, UsageError
+from colod.systemd.dropins import file_of, installed
 
-UNIT_DIR = Path("/etc/systemd/system")
-FILE = "90-colod-slice.conf"
 _NAME = re.compile(r"[A-Za-z0-9:_.\\@-]{1,255}")
 
 
@@ -22,12 +21,13 @@ def drop_ins(socket: str, names: Sequence[str], install: bool, remove: bool) -> 
     """With no `names`, it is about every unit that has or lacks one. Removing needs no daemon."""
     units: list[Reply]
     if remove:
-        files = sorted(UNIT_DIR.glob(f"*.service.d/{FILE}"))
-        units = [{"unit": file.parent.stem, "group": None, "slice": None, "running": None} for file in files]
+        units = [{"unit": unit, "group": None, "slice": None, "running": None} for unit in installed()]
+        kept = []
     else:
-        units = call(socket, "GET", "/v1/drop-ins")["units"]
+        reply = call(socket, "GET", "/v1/drop-ins")
+        units, kept = reply["units"], reply["kept"]
     chosen = {name if name.endswith(".service") else f"{name}.service" for name in names}
-    if unknown := chosen - {entry["unit"] for entry in units}:
+    if unknown := chosen - {entry["unit"] for entry in (*units, *kept)}:
         cause = "has no drop-in from colod" if remove else "needs no drop-in"
         raise UsageError(f"{min(unknown)} {cause}", "`colodctl drop-ins` lists the units that need one")
     units = [entry for entry in units if not chosen or entry["unit"] in chosen]
@@ -35,14 +35,14 @@ def drop_ins(socket: str, names: Sequence[str], install: bool, remove: bool) -> 
         raise ColodError(f"{odd[0]!r} is not the name of a unit")
     try:
         for entry in units:
-            file = UNIT_DIR / f"{entry['unit']}.d" / FILE
-            text = None if remove else _text(entry["slice"])
+            file = file_of(entry["unit"])
+            text = _text(entry["slice"]) if entry["slice"] else None
             if (install or remove) and _read(file) != text:
                 _put(file, text)
-            entry |= {"file": str(file), "installed": text is not None and _read(file) == text}
+            entry |= {"file": str(file), "installed": not remove and _read(file) == text}
     except OSError as error:
         raise ColodError(f"cannot change {error.filename}: {error.strerror}", "run it as root") from None
-    return {"action": "remove" if remove else "install" if install else "list", "units": units}
+    return {"action": "remove" if remove else "install" if install else "list", "units": units, "kept": kept}
 
 
 def _text(slice_name: str) -> str:
@@ -79,13 +79,27 @@ def view(reply: Reply) -> list[str]:
             if units
             else ["There is none to remove."]
         )
+    kept = [
+        f"{e['unit']} gets none, because it would lose the limits of {e['slice']}." for e in reply["kept"]
+    ]
     if not units:
-        return ["No unit needs a drop-in."]
-    rows = ((e["unit"], e["group"], e["slice"], "installed" if e["installed"] else "missing") for e in units)
-    lines = [*table(("UNIT", "GROUP", "SLICE", "DROP-IN"), rows), ""]
+        return ["No unit needs a drop-in.", *kept]
+    rows = ((e["unit"], e["group"] or "-", e["slice"] or "its own", _state(e)) for e in units)
+    lines = [*table(("UNIT", "GROUP", "SLICE", "DROP-IN"), rows), "", *kept]
     if not all(entry["installed"] for entry in units):
-        return [*lines, "`colodctl drop-ins --install` writes them, and restarts nothing."]
+        return [*lines, "`colodctl drop-ins --install` brings them up to date, and restarts nothing."]
+    if any(entry["slice"] is None for entry in units):
+        lines.append("If you have set one of colod's slices in a unit yourself, remove that Slice= line.")
+    lines.append(
+        "A unit changes its slice once all its processes have ended, also those that it leaves behind."
+    )
     return [*lines, f"To apply them, run: {_command(units)}"]
+
+
+def _state(entry: Reply) -> str:
+    if entry["installed"]:
+        return "installed" if entry["slice"] else "removed"
+    return "out of date" if Path(entry["file"]).exists() else "missing"
 
 
 def _command(units: list[Reply]) -> str:

@@ -22,6 +22,10 @@ _DEEPER = [Span("      ")]
 
 def lines(reply: Reply, width: int | None) -> list[Line]:
     settings, group = reply["settings"], reply["group"]
+    if reply["lost"] and not reply["cgroups"]:
+        headline = f"{reply['name']} of group {reply['lost']['data']['group']} has ended"
+        reasons = (line for why in reply["why"] for line in hanging(_INDENT, why["text"], width))
+        return [*hanging([], headline, width, BOLD), *reasons]
     binding = [line for entry in settings if entry["binds"] for line in _setting(entry, width)]
     sections: dict[str, list[Line]] = {
         "WHY": [line for why in reply["why"] for line in hanging(_INDENT, why["text"], width)],

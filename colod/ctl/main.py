@@ -70,6 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     events.add_argument("--kind", default="", help="only kinds that start with this")
     run = command("run", "run a command in a group", _run)
     run.add_argument("--group", required=True, metavar="NAME")
+    run.add_argument("--name", dest="label", metavar="NAME", help="what events and reports call the job")
     run.add_argument("--quiet", action="store_true", help="keep no process to report an eviction")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     evict = command("evict", "end a BE job, and wait until it is gone", _evict, lambda end: [end["message"]])
@@ -115,7 +116,7 @@ def _run(options: Options) -> None:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError("there is no command to run", "colodctl run --group NAME -- COMMAND...")
-    run(options.socket, options.group, command, options.quiet)
+    run(options.socket, options.group, command, options.quiet, options.label)
 
 
 def _evict(options: Options) -> Any:

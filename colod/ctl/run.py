@@ -11,11 +11,13 @@ from colod.ctl.watcher import start_watcher
 from colod.text import printable
 
 
-def run(socket: str, group: str, command: list[str], quiet: bool) -> NoReturn:
+def run(socket: str, group: str, command: list[str], quiet: bool, name: str | None = None) -> NoReturn:
     """The command replaces this process, so its stdio, signals and exit status need no passing on."""
     watcher = None if quiet else start_watcher(socket)
-    job = call(socket, "POST", "/v1/jobs", {"group": group})
-    if watcher is not None and job["evictable"]:
+    program = printable(os.path.basename(command[0]))[:255]
+    job = call(socket, "POST", "/v1/jobs", {"group": group, "name": name, "program": program})
+    # A whole service that is the job has the reason for an eviction in its own journal.
+    if watcher is not None and job["evictable"] and not job["job"].endswith(".service"):
         with suppress(OSError):
             os.write(watcher, job["job"].encode())
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):

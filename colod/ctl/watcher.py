@@ -45,8 +45,8 @@ def _detach(socket: str, pidfd: int, names: int) -> NoReturn:
 
 
 def _watch(socket: str, pidfd: int, names: int) -> None:
-    # When the job is a unit's main process, systemd answers its end with SIGTERM to the rest of the unit.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # The unit that started the job may end because the job has. Otherwise its stop must not wait for the watcher.
+    signal.signal(signal.SIGTERM, lambda *_: select.select([pidfd], [], [], 0)[0] or os._exit(0))
     for fd in set(map(int, os.listdir("/proc/self/fd"))) - {2, pidfd, names}:
         with suppress(OSError):
             os.close(fd)

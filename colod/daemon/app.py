@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -13,6 +14,7 @@ import structlog
 from colod import __version__
 from colod.actuator.actuator import Actuator
 from colod.actuator.journal import Journal
+from colod.api.messages import Route
 from colod.api.server import Server
 from colod.config import Config, load
 from colod.config.cpu import Mode
@@ -33,6 +35,7 @@ from colod.events import Events
 from colod.explain.routes import Explainer
 from colod.feature import Context
 from colod.kernel import cpus, memory
+from colod.members.dropins import drop_ins
 from colod.members.jobs import Jobs
 from colod.metrics.feature import MetricsFeature
 from colod.sense import Sensor
@@ -85,6 +88,8 @@ class App:
             context, self._features, self._driver.name, self._reconciler, self._keeper, self._loop, pause
         )
         served = routes(self._reporter, self._events, self._keeper, self._loop, pause, self._reload)
+        needed = partial(self._keeper.call, lambda: drop_ins(self._reconciler.world, systemd))
+        served.append(Route("GET", "/v1/drop-ins", lambda _: needed()))
         served += manager_routes(context, self._keeper, self._features)
         explainer = Explainer(
             context, self._driver, self._reporter.status, self._loop.recent, containers.running
@@ -155,10 +160,11 @@ class App:
                     raise ConfigError(
                         f"{self._path}: daemon.{key}: a reload cannot change it", "restart colod"
                     )
-        except ConfigError as error:
-            self._reporter.reload_error = str(error)
-            self._events.record("reload.refused", f"keeping the old config: {error}", level="error")
+            self._keeper.apply(config)
+        except Exception as error:
+            cause = str(error) if isinstance(error, ColodError) else f"applying it failed with {error!r}"
+            self._reporter.reload_error = cause
+            self._events.record("reload.refused", f"keeping the old config: {cause}", level="error")
             raise
-        self._keeper.apply(config)
         self._reporter.reload_error = None
         self._events.record("reload", f"reloaded {self._path}, with {len(config.groups)} groups")

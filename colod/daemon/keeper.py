@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import structlog
@@ -26,7 +27,7 @@ from colod.members.matcher import Matcher
 from colod.members.registry import Registry
 from colod.members.rules import Rules
 from colod.members.usher import Usher
-from colod.model.layout import Job, JobKind
+from colod.model.layout import Cgroup, Job, JobKind, is_within
 
 T = TypeVar("T")
 
@@ -44,12 +45,14 @@ log = structlog.get_logger()
 
 class Keeper:
     def __init__(self, context: Context, reconciler: Reconciler, jobs: Jobs, pause: Pause) -> None:
-        self.matcher = Matcher(jobs, context.events, context.dry_run)
+        self.matcher = Matcher(jobs, reconciler.adoptions, context.events, context.dry_run)
         self.uids: dict[str, int] = {}
         self.feed_problem: str | None = None
         self.failure: str | None = None
         self.alive_at = time.monotonic()
-        self._usher = None if context.dry_run else Usher(jobs, context.events, self.look_again)
+        self._usher = (
+            None if context.dry_run else Usher(jobs, reconciler.adoptions, context.events, self.look_again)
+        )
         self._context = context
         self._reconciler = reconciler
         self._jobs = jobs
@@ -91,6 +94,8 @@ class Keeper:
         """systemd may have reset every value and property."""
 
         def check() -> None:
+            with suppress(ColodError):  # systemd is away, and will be distrusted when it is back
+                self._context.actuator.edits.uncover()
             self._context.actuator.values.verify_all()
             self._context.actuator.properties.doubt()
             self._reconciler.timers.forget()
@@ -99,6 +104,18 @@ class Keeper:
         self.call(check)
 
     def apply(self, config: Config) -> None:
+        """If the new config cannot be put into force, the one before it is again."""
+        before = self._config
+        try:
+            self._switch_to(config)
+        except Exception:
+            if config is not before:
+                self._config, self._rescan_due = before, 0.0
+                with suppress(Exception):  # the next turn tries again
+                    self._switch_to(before)
+            raise
+
+    def _switch_to(self, config: Config) -> None:
         if self._usher:
             self._usher.stop()  # it holds the old rules; the pass starts it again
         self._config = config
@@ -107,8 +124,11 @@ class Keeper:
         self._rescan()
         self.look_again()
 
-    def run_job(self, name: str, caller: process.Process, uid: int) -> Job:
-        """Makes the waiting caller a job of a group, with every standing value in force."""
+    def run_job(self, name: str, caller: process.Process, uid: int, label: str, program: str) -> Job | None:
+        """Makes the waiting caller a job of a group, with every standing value in force.
+
+        None if colod only observes, and leaves it where it is.
+        """
         if self._context.dry_run:
             raise ColodError("this colod is a dry run, and moves no process")
         try:
@@ -116,15 +136,38 @@ class Keeper:
                 raise DeniedError("the process that connected is no longer the caller's own")
             if uid != 0 and not process.in_our_pid_namespace(caller.pid):
                 raise DeniedError("a process in a container may not leave it")
-            group = admit(self._reconciler.world, name, uid, self._jobs.place(caller.pid), self.uids)
+            place = self._jobs.place(caller.pid)
+            group = admit(self._reconciler.world, name, uid, place, self.uids)
+            service = self._reconciler.adoptions.service_of(caller, place)
+            if service and (job := self._run_in_place(name, service, caller, label)):
+                return job
+            if self._config.only_observes and group.own and group.own.unit:
+                message = f"would move process {caller.pid} to group {name}"
+                self._context.events.record("job.would", message, pid=caller.pid, group=name)
+                return None
             controllers = self._reconciler.controllers
-            job = self._jobs.start(
-                group, JobKind.RUN, caller, controllers.be if group.qos is Qos.BE else controllers.ls
-            )
+            needed = controllers.be if group.qos is Qos.BE else controllers.ls
+            job = self._jobs.start(group, JobKind.RUN, caller, needed, label=label, program=program)
         except OSError:
             raise ColodError("the calling process has ended") from None
         self._pass()
         return job
+
+    def _run_in_place(self, name: str, service: Cgroup, caller: process.Process, label: str) -> Job | None:
+        """A service's main process makes the whole service the job, unless the config has other plans for that."""
+        adoptions = self._reconciler.adoptions
+        if earlier := adoptions.at(service.path):
+            adoptions.drop(earlier)
+            self._pass()
+        # Reserved cores are only in the group's own cgroup.
+        if not (self.matcher.is_claimed(service.path) or self._config.groups[name].cpus):
+            adoptions.adopt(self._reconciler.world, name, service, caller, label=label)
+        self._pass()
+        group = self._reconciler.world.layout.groups[name]
+        job = next((job for job in group.jobs if is_within(service.path, job.cgroup.path)), None)
+        if job is None and (unused := adoptions.at(service.path)):
+            adoptions.drop(unused)
+        return None if job and job.cgroup in group.in_place and self._config.groups[name].cpus else job
 
     def register_job(self, name: str, found: process.Process, label: str, uid: int) -> Job:
         """Makes a process a job of a group, at the request of its manager."""
@@ -154,6 +197,7 @@ class Keeper:
         self.matcher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
         if self._usher and not self._stopping:
             self._usher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
+        self._asked |= self._reconciler.moved
         self._pause.expire()
         self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
         self._pass_due = time.monotonic() + _PASS_SECONDS

@@ -8,12 +8,17 @@ from colod.config import Config
 from colod.cores.reserver import Reserver
 from colod.drivers.base import Driver
 from colod.feature import Context, Feature
+from colod.members.adoption import Adoptions
+from colod.members.anchors import Anchors
 from colod.members.builder import Builder
 from colod.members.jobs import Jobs
+from colod.members.misplaced import Misplaced
 from colod.members.presets import highest_ceiling, presets
+from colod.members.sessions import Sessions
 from colod.members.survey import Surveyor
 from colod.members.timers import Timers
-from colod.model.layout import JobKind, Layout, World
+from colod.memory.lowering import Lowering
+from colod.model.layout import Cgroup, JobKind, Layout, World
 from colod.model.standing import Controllers, Standing
 from colod.sense import describe_host
 
@@ -37,6 +42,13 @@ class Reconciler:
         self._listings = Listings(context.cgroups)
         self._surveyor = Surveyor(driver, self.timers, self._listings)
         self._reserver = Reserver(config, context, driver)
+        self.adoptions = Adoptions(driver, context.journal, context.systemd)
+        self._has_units = driver.name == "systemd"
+        self._anchors = Anchors(driver, context.systemd)
+        self._sessions = Sessions(jobs, self._listings, context.systemd)
+        self._wrong_slices = Misplaced(driver, jobs, context.systemd)
+        self._lowering = Lowering(context.cgroups, context.journal)
+        self.moved = False  # the last pass moved processes, so its layout is out of date
         self._standing = Standing()
         self._misplaced: list[str] = []
 
@@ -50,6 +62,8 @@ class Reconciler:
         controllers = reduce(
             Controllers.union, (feature.controllers(config) for feature in enabled), Controllers()
         )
+        if config.only_observes:  # any other controller would change how the kernel shares things out
+            controllers = Controllers(controllers.be & {"cpuacct"}, controllers.ls & {"cpuacct"})
         thorough |= config is not before.config or trees != cgroups.trees or controllers != self.controllers
         self.controllers, problems = controllers, []
         if thorough:
@@ -59,6 +73,8 @@ class Reconciler:
             self._jobs.announce()
             self._listings.catch_up()
             self._jobs.reap(self._listings)
+            self.adoptions.expire(set(config.groups), thorough)
+            problems += self._jobs.follow_origins(thorough)
         layout = self._surveyor.survey(config)
         for feature in enabled:
             layout = feature.amend(config, layout)
@@ -75,7 +91,8 @@ class Reconciler:
             if acting:
                 self._reserver.apply(world)
                 bound = Standing() if self.ceiling_lifted else highest_ceiling(world)
-                self._context.actuator.stand(self._standing.union(bound))
+                self._context.actuator.stand(self._lowering.safe(self._standing, config).union(bound))
+                self._context.deferred[:] = list(self._lowering.deferred.values())
             if world.host == before.host and not thorough:
                 break
         if acting:
@@ -83,10 +100,19 @@ class Reconciler:
                 self._misplaced = self._builder.align(layout, controllers)
             elif host.controllers.get("cpuset") == 1 and "cpuset" in controllers.ls:
                 problems += self._builder.align_units(layout, controllers, seating.seats)
-            self._builder.take_down(self._builder.strays(layout))
+            strays = self._builder.strays(layout)
+            problems += self._follow_units(world, strays) if self._has_units else []
+            self._builder.take_down(strays)
             self._reserver.finish(world, thorough)
             self._note_drift()
         self.problems = problems + self._misplaced + list(filter(None, [self.timers.problem]))
+
+    def _follow_units(self, world: World, strays: list[Cgroup]) -> list[str]:
+        """Deals with the places that systemd has put work in, where those are not its group's."""
+        returned, problems = self._sessions.follow(world, self.controllers.be)
+        released, more = self._wrong_slices.release(world, strays, self.controllers.ls)
+        self.moved = returned or released
+        return problems + more + self._anchors.keep(world.layout, self.controllers.be)
 
     def _decide(self, world: World, enabled: list[Feature]) -> None:
         before = {*self._standing.wants, *self._standing.presets}
@@ -114,9 +140,9 @@ def _ask(world: World, enabled: list[Feature]) -> Standing:
     standing = Standing()
     for feature in enabled:
         asked = feature.standing(world)
-        standing = standing.union(
-            asked if feature.switches(world.config).acts else Standing((), asked.accounting)
-        )
+        if not world.config.only_observes:
+            acts = feature.switches(world.config).acts
+            standing = standing.union(asked if acts else Standing((), asked.accounting))
     return standing
 
 

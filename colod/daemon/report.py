@@ -159,4 +159,5 @@ class Reporter:
 
 def _job(job: Job) -> dict[str, Any]:
     entry = {"name": printable(job.name), "kind": job.kind, "cgroup": printable(job.cgroup.path)}
+    entry |= {"label": printable(job.label)} if job.label else {}
     return entry | ({"container_id": job.container.id} if job.container else {})

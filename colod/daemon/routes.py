@@ -1,5 +1,6 @@
 """The routes under /v1/."""
 
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -18,6 +19,7 @@ from colod.events import KEPT_IN_MEMORY, Events
 from colod.feature import Context
 from colod.kernel import process
 from colod.members.registry import LABEL
+from colod.model.layout import Job
 
 MAX_PAUSE_SECONDS = 366 * 86400
 _LIFT_SECONDS = 5.0
@@ -31,9 +33,10 @@ class _EventsQuery(msgspec.Struct, forbid_unknown_fields=True):
 
 class _JobBody(msgspec.Struct, forbid_unknown_fields=True):
     group: Annotated[str, msgspec.Meta(max_length=256)]
-    # For the group's manager: a process other than the caller, and what to call its job.
+    # For the group's manager: a process other than the caller.
     pid: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
-    name: Annotated[str, msgspec.Meta(pattern=rf"\A{LABEL}\Z")] | None = None
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
+    program: Annotated[str, msgspec.Meta(max_length=255)] = ""  # what the caller is about to become
 
 
 class _PauseBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -80,8 +83,10 @@ def routes(
 
     def start_job(request: Request) -> Future[dict[str, Any]]:
         body, uid = request.json(_JobBody), request.peer.uid
-        if body.name and not body.pid:
-            raise UsageError("a name is only for a job that a manager registers", "give its pid too")
+        if body.name and body.pid and not re.fullmatch(LABEL, body.name):
+            raise UsageError("a manager's name for a job may have only letters, digits, '_' and '.'")
+        if body.name and not body.name.isprintable():
+            raise UsageError("the job's name has a control character")
         try:
             caller = process.identify(request.peer.pid)
         except OSError:
@@ -93,9 +98,11 @@ def routes(
 
         def start() -> dict[str, Any]:
             if named:
-                job = keeper.register_job(body.group, named, body.name or "", uid)
+                job: Job | None = keeper.register_job(body.group, named, body.name or "", uid)
             else:
-                job = keeper.run_job(body.group, caller, uid)
+                job = keeper.run_job(body.group, caller, uid, body.name or "", body.program)
+            if job is None:
+                return {"group": body.group, "job": None, "cgroup": None, "evictable": False}
             return {
                 "group": job.group,
                 "job": job.name,

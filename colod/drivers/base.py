@@ -1,7 +1,12 @@
-"""What the drivers share. colod's own tree has three levels: a top for each class, groups, and jobs."""
+"""What the drivers share.
+
+colod's own tree has a top for each class, groups, and jobs. Between a group and a job may stand copies of the
+limits that the job had where it came from.
+"""
 
 import errno
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 
@@ -14,6 +19,8 @@ from colod.errors import ColodError
 from colod.kernel import process
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind, is_within, lineage
+from colod.model.restrictions import Restrictions
+from colod.model.settings import Property
 
 # How many levels of the tree exist in a v1 hierarchy. No setting of these controllers goes deeper.
 _V1_LEVELS = {"cpuset": 2, "cpu": 2, "io": 2, "pids": 2}
@@ -26,7 +33,7 @@ class Driver(ABC):
     def __init__(self, prefix: str, cgroups: Cgroups, journal: Journal) -> None:
         self.prefix = prefix
         self.cgroups = cgroups
-        self._journal = journal
+        self.journal = journal
 
     @abstractmethod
     def top(self, be: bool) -> Cgroup:
@@ -38,6 +45,21 @@ class Driver(ABC):
     @abstractmethod
     def child(self, parent: Cgroup, name: str, inode: int = 0) -> Cgroup:
         """The cgroup of colod's own that has this directory name."""
+
+    @abstractmethod
+    def copy(self, parent: Cgroup, name: str) -> Cgroup:
+        """The cgroup below a group, or below another copy, that has this `copy_name`."""
+
+    @abstractmethod
+    def make_copy(self, copy: Cgroup, controllers: frozenset[str], restrictions: Restrictions) -> None: ...
+
+    @abstractmethod
+    def restrict(self, cgroup: Cgroup, wanted: Restrictions, before: Restrictions) -> None:
+        """Changes the restrictions of a copy or a job. They last as long as it does, with or without colod."""
+
+    @abstractmethod
+    def leaves(self, tree: Tree) -> bool:
+        """Whether a process that joins a job leaves its cgroup in this hierarchy."""
 
     @abstractmethod
     def job_name(self, kind: JobKind, tag: str) -> str: ...
@@ -59,21 +81,27 @@ class Driver(ABC):
         """The hierarchies in which colod itself makes the directories."""
 
     @abstractmethod
-    def _start(self, cgroup: Cgroup, pid: int | None) -> None:
+    def _start(self, cgroup: Cgroup, pid: int | None, properties: Sequence[Property]) -> None:
         """Has the cgroup made by whoever else owns the other hierarchies."""
 
     @abstractmethod
-    def _shelter(self, pid: int) -> None:
+    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
         """Finds a place for a process whose original cgroup is gone."""
 
     def enable(self, top: Cgroup, groups: list[Cgroup], controllers: frozenset[str]) -> list[str]:
         """Switches v2 controllers on down to the level that needs them. Returns what stood in the way."""
         return []
 
-    def make(self, cgroup: Cgroup, controllers: frozenset[str], pid: int | None = None) -> None:
-        """Makes a cgroup whose parent exists; a job's, with its first process."""
+    def make(
+        self,
+        cgroup: Cgroup,
+        controllers: frozenset[str],
+        pid: int | None = None,
+        properties: Sequence[Property] = (),
+    ) -> None:
+        """Makes a cgroup whose parent exists; a job's, with its first process and the properties of its scope."""
         if cgroup.path.count("/") == 1:
-            self._journal.put(TopRecord(Cgroup(cgroup.path, cgroup.unit, True, cgroup.be), self.name))
+            self.journal.put(TopRecord(Cgroup(cgroup.path, cgroup.unit, True, cgroup.be), self.name))
         try:
             for tree in self._own_trees(controllers):
                 for path in _levels(tree, cgroup.path, cgroup.be):
@@ -82,7 +110,7 @@ class Driver(ABC):
             raise ColodError(
                 f"cannot make the cgroup {cgroup.path}: {error.strerror}", _remedy(error)
             ) from None
-        self._start(cgroup, pid)
+        self._start(cgroup, pid, properties)
         if pid is not None:
             self.attach(cgroup.path, pid)
 
@@ -90,7 +118,7 @@ class Driver(ABC):
         """Makes a job's cgroup without waiting for anyone else. `announce` completes it."""
         self.make(job, controllers, pid)
 
-    def announce(self, job: Cgroup, pid: int) -> None:
+    def announce(self, job: Cgroup, pid: int, properties: Sequence[Property]) -> None:
         """`pid` is any of the job's processes."""
         return
 
@@ -121,9 +149,10 @@ class Driver(ABC):
                     raise
                 raise _move_refused(pid, target, error) from None
 
-    def release(self, pid: int, origin: dict[str, str]) -> None:
+    def release(self, pid: int, origin: dict[str, str], properties: Sequence[Property] = ()) -> None:
         """Moves a process out of colod's tree, back to where it came from if that still exists.
 
+        If not, it gets a scope with these properties.
         A process that cannot be moved now stays, and so does its cgroup, which the next pass tries again.
         """
         with suppress(OSError, ColodError):
@@ -133,7 +162,7 @@ class Driver(ABC):
                     _send_back(tree, origin, pid)
             # The primary goes last: after a kill, only what is still in it is found again.
             if self.is_ours(now.get(primary.key, "/")) and not _put(primary, origin.get(primary.key), pid):
-                self._shelter(pid)
+                self.shelter(pid, properties)
 
     def align(self, top: Cgroup, jobs: dict[str, dict[str, str]], controllers: frozenset[str]) -> list[str]:
         """Puts jobs (paths, with their origins) in the v1 hierarchies that are wanted, and takes them out of others.
@@ -158,6 +187,8 @@ class Driver(ABC):
                 if tree in wanted and inside.issuperset(listed(path)):
                     continue
                 for pid in primary.pids(path):
+                    if "freezer" in tree.controllers and self._is_frozen(pid):
+                        continue
                     if tree not in wanted:
                         if pid in inside:
                             _send_back(tree, origin, pid)
@@ -166,6 +197,11 @@ class Driver(ABC):
             if tree not in wanted:
                 tree.remove(top.path)
         return problems
+
+    def _is_frozen(self, pid: int) -> bool:
+        with suppress(OSError):
+            return self.cgroups.frozen(pid)
+        return False
 
     def pins_kept(self, pid: int) -> AbstractContextManager[None]:
         """For moving a process without erasing the affinity that its threads chose."""
@@ -193,8 +229,8 @@ class Driver(ABC):
         self._stop(cgroup)
         if primary.has(cgroup.path):
             return False
-        if record := self._journal.get(TopRecord, cgroup.path, self.name):
-            self._journal.drop(record)
+        if record := self.journal.get(TopRecord, cgroup.path, self.name):
+            self.journal.drop(record)
         return True
 
     def _possible_trees(self) -> list[Tree]:
@@ -212,7 +248,7 @@ def _levels(tree: Tree, path: str, be: bool) -> list[str]:
     depth = (
         max((_V1_BE_LEVELS if be else _V1_LEVELS).get(name, 3) for name in tree.controllers) if tree.v1 else 3
     )
-    return lineage(path)[:depth]
+    return lineage(path)[: depth if depth < 3 else None]
 
 
 def _put(tree: Tree, path: str | None, pid: int) -> bool:

@@ -1,6 +1,7 @@
 """The driver for hosts without systemd: colod makes its directories itself."""
 
 import errno
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from typing import Any
 
@@ -11,11 +12,13 @@ from colod.actuator.journal import ControllerRecord, JournalError, TopRecord
 from colod.cgroups.listings import Listings
 from colod.cgroups.tree import Tree, is_gone
 from colod.drivers.base import Driver
+from colod.errors import ColodError
 from colod.kernel import process
 from colod.kernel.affinity import pinning_kept
 from colod.model.containers import engine_made
-from colod.model.layout import Cgroup, JobKind
-from colod.model.settings import SETTINGS, Setting
+from colod.model.layout import Cgroup, JobKind, lineage
+from colod.model.restrictions import Restrictions
+from colod.model.settings import SETTINGS, Property, Setting
 
 # The v2 controllers that reach below the top: to groups, and on to jobs.
 _NOT_FOR_BE_GROUPS = frozenset({"cpuset"})
@@ -35,6 +38,41 @@ class CgroupfsDriver(Driver):
     def child(self, parent: Cgroup, name: str, inode: int = 0) -> Cgroup:
         return Cgroup(f"{parent.path}/{name}", None, not engine_made(f"/{name}"), parent.be, inode)
 
+    def copy(self, parent: Cgroup, name: str) -> Cgroup:
+        return self.child(parent, name)
+
+    def make_copy(self, copy: Cgroup, controllers: frozenset[str], restrictions: Restrictions) -> None:
+        self.make(copy, controllers)
+        if (tree := self.cgroups.unified) and (names := controllers & _FOR_JOBS & tree.controllers):
+            with suppress(OSError):  # its jobs then share one account
+                _enable_down_to(tree, copy.path, names)
+        self.restrict(copy, restrictions, Restrictions())
+
+    def restrict(self, cgroup: Cgroup, wanted: Restrictions, before: Restrictions) -> None:
+        for setting, value in wanted.changes(before).items():
+            if (tree := self.cgroups.tree(setting.controller)) is None:
+                continue
+            try:
+                if tree.v1:
+                    for level in lineage(cgroup.path):
+                        tree.make(level)
+                    for pid in self.cgroups.primary.pids(cgroup.path):
+                        self.attach(self.cgroups.locate(pid)[self.cgroups.primary.key], pid)
+                else:
+                    _enable_down_to(tree, lineage(cgroup.path)[-2], frozenset({setting.controller}))
+                old, new = (setting.codec.format(each, tree.v1) for each in (setting.default, value))
+                for step in setting.codec.steps(old, new, tree.v1):
+                    tree.write(
+                        cgroup.path, setting.files(tree.v1)[step.file], setting.spell(step.text, tree.v1)
+                    )
+            except OSError as error:
+                # v1 refuses a quota above BE's ceiling, which binds meanwhile.
+                if not (is_gone(error) or (tree.v1 and setting.controller == "cpu")):
+                    raise ColodError(f"cannot set {setting!r} on {cgroup.path}: {error.strerror}") from None
+
+    def leaves(self, tree: Tree) -> bool:
+        return any(tree.has(self.top(be).path) for be in (True, False))
+
     def job_name(self, kind: JobKind, tag: str) -> str:
         return f"{kind}-{tag}"
 
@@ -48,10 +86,10 @@ class CgroupfsDriver(Driver):
         primary = self.cgroups.primary
         return [t for t in self.cgroups.trees if t == primary or (t.v1 and t.controllers & controllers)]
 
-    def _start(self, cgroup: Cgroup, pid: int | None) -> None:
+    def _start(self, cgroup: Cgroup, pid: int | None, properties: Sequence[Property]) -> None:
         return
 
-    def _shelter(self, pid: int) -> None:
+    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
         self.cgroups.primary.attach("/", pid)
 
     def enable(self, top: Cgroup, groups: list[Cgroup], controllers: frozenset[str]) -> list[str]:
@@ -61,7 +99,7 @@ class CgroupfsDriver(Driver):
         problems = []
         for name in wanted - _enabled(tree, "/"):
             try:
-                self._journal.put(ControllerRecord(Cgroup("/"), name))
+                self.journal.put(ControllerRecord(Cgroup("/"), name))
                 _switch_at_root(tree, f"+{name}")
             except JournalError as error:
                 problems.append(str(error))
@@ -92,17 +130,23 @@ class CgroupfsDriver(Driver):
     def remove(self, cgroup: Cgroup) -> bool:
         gone = super().remove(cgroup)
         tree = self.cgroups.unified
-        if tree and cgroup.path.count("/") == 1 and not self._journal.all(TopRecord):
-            for record in self._journal.all(ControllerRecord):
+        if tree and cgroup.path.count("/") == 1 and not self.journal.all(TopRecord):
+            for record in self.journal.all(ControllerRecord):
                 with suppress(OSError):  # refused if a cgroup below has come to pass the controller on
                     if not _in_use(tree, record.name):
                         _switch_at_root(tree, f"-{record.name}")
-                self._journal.drop(record)
+                self.journal.drop(record)
         return gone
 
 
 def _enabled(tree: Tree, path: str) -> frozenset[str]:
     return frozenset(tree.read(path, "cgroup.subtree_control").split())
+
+
+def _enable_down_to(tree: Tree, path: str, names: frozenset[str]) -> None:
+    for level in lineage(path):
+        for name in names - _enabled(tree, level):
+            tree.write(level, "cgroup.subtree_control", f"+{name}")
 
 
 def _switch_at_root(tree: Tree, change: str) -> None:

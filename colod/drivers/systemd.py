@@ -1,6 +1,7 @@
 """The driver for systemd hosts: tops and groups are slices, and jobs are scopes."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 
 from colod.actuator.journal import Journal
@@ -10,7 +11,8 @@ from colod.cgroups.tree import Tree
 from colod.drivers.base import Driver
 from colod.errors import ColodError
 from colod.model.containers import engine_made
-from colod.model.layout import Cgroup, JobKind
+from colod.model.layout import Cgroup, JobKind, is_copy
+from colod.model.restrictions import Restrictions
 from colod.model.settings import UINT64_MAX, Property
 from colod.systemd.bus import BusError, NoSuchUnitError, Systemd
 
@@ -44,10 +46,34 @@ class SystemdDriver(Driver):
         return self.child(top, f"{top.path[1:].removesuffix('.slice')}-{_escaped(name)}.slice")
 
     def child(self, parent: Cgroup, name: str, inode: int = 0) -> Cgroup:
-        is_job = parent.path.count("/") == 2
+        is_job = parent.path.count("/") >= 2 and not is_copy(f"{parent.path}/{name}")
         owned = not is_job or self.job_kind(name) is not JobKind.UNIT
         unit = None if engine_made(f"/{name}") else _unit_name(name)  # a container's gets no property
         return Cgroup(f"{parent.path}/{name}", unit, owned, parent.be, inode)
+
+    def copy(self, parent: Cgroup, name: str) -> Cgroup:
+        return self.child(parent, f"{os.path.basename(parent.path).removesuffix('.slice')}-{name}.slice")
+
+    def make_copy(self, copy: Cgroup, controllers: frozenset[str], restrictions: Restrictions) -> None:
+        """A transient slice takes its properties along when it ends."""
+        assert copy.unit
+        properties = list(restrictions.properties(Restrictions()))
+        if self._systemd.load(copy.unit, "Transient", "Unit"):  # it has stopped, but is still loaded
+            self._systemd.set(copy.unit, properties)
+        else:
+            description = Property(
+                "Description", "s", "The limits of the unit that these colod jobs came from"
+            )
+            self._systemd.start_transient(copy.unit, [description, *properties])
+        self.make(copy, controllers)
+
+    def restrict(self, cgroup: Cgroup, wanted: Restrictions, before: Restrictions) -> None:
+        with suppress(NoSuchUnitError):
+            self._systemd.call("GetUnit", "s", cgroup.unit)
+            self._systemd.set(cgroup.unit or "", list(wanted.properties(before)))
+
+    def leaves(self, tree: Tree) -> bool:
+        return not tree.v1 or bool(tree.controllers & _SYSTEMDS_OWN)
 
     def job_name(self, kind: JobKind, tag: str) -> str:
         return f"{self.prefix}-{kind}-{tag}.scope"
@@ -81,10 +107,10 @@ class SystemdDriver(Driver):
         unmanaged = (tree for tree in self.cgroups.trees if tree.v1 and not tree.controllers & _SYSTEMDS_OWN)
         return [tree for tree in unmanaged if tree.controllers & controllers]
 
-    def _start(self, cgroup: Cgroup, pid: int | None) -> None:
+    def _start(self, cgroup: Cgroup, pid: int | None, properties: Sequence[Property]) -> None:
         unit = cgroup.unit or ""
         if pid is not None:
-            self._start_scope(unit, os.path.basename(os.path.dirname(cgroup.path)), pid)
+            self._start_scope(unit, os.path.basename(os.path.dirname(cgroup.path)), pid, properties)
         elif not self.cgroups.primary.has(cgroup.path):
             self._systemd.start(unit)
         if not self.cgroups.primary.has(cgroup.path):
@@ -105,13 +131,13 @@ class SystemdDriver(Driver):
         self.make(job, controllers)
         self.attach(job.path, pid)
 
-    def announce(self, job: Cgroup, pid: int) -> None:
+    def announce(self, job: Cgroup, pid: int, properties: Sequence[Property]) -> None:
         try:
             self._systemd.call("GetUnit", "s", job.unit)  # a colod that was killed may have got this far
         except NoSuchUnitError:
-            self._start(job, pid)
+            self._start(job, pid, properties)
 
-    def _start_scope(self, unit: str, parent: str, pid: int) -> None:
+    def _start_scope(self, unit: str, parent: str, pid: int, properties: Sequence[Property]) -> None:
         self._systemd.start_transient(
             unit,
             [
@@ -120,7 +146,9 @@ class SystemdDriver(Driver):
                 Property("PIDs", "au", [pid]),
                 Property("CollectMode", "s", "inactive-or-failed"),
                 Property("TasksMax", "t", UINT64_MAX),  # a scope's default would be a new limit on the job
+                *properties,
             ],
+            alone=True,  # or a binding would start the unit that it names
         )
 
     def _stop(self, cgroup: Cgroup) -> None:
@@ -136,5 +164,5 @@ class SystemdDriver(Driver):
                     for tree in self.cgroups.trees:
                         tree.remove(path)
 
-    def _shelter(self, pid: int) -> None:
-        self._start_scope(f"{self.prefix}-released-{pid}.scope", "system.slice", pid)
+    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
+        self._start_scope(f"{self.prefix}-released-{pid}.scope", "system.slice", pid, properties)

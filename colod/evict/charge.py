@@ -4,14 +4,16 @@ import math
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from colod.config import Config
 from colod.errors import ColodError
 from colod.evict.choice import Candidate
+from colod.evict.identity import Identity, in_words
 from colod.evict.measure import candidate, memory_held
 from colod.evict.needs import Need, Trigger
+from colod.evict.notice import tell_units
 from colod.evict.steps import Steps, critical, describe, ending
 from colod.feature import Context
 from colod.model.layout import Job, World
@@ -33,6 +35,7 @@ class Notice:
     limit: float  # monotonic seconds, like `until`
     until: float
     claimed: bool = False
+    identities: dict[Job, Identity] = field(default_factory=dict)
 
 
 class Charge:
@@ -79,7 +82,7 @@ class Charge:
             number = notice.id = events.record(
                 "evict.notice",
                 f"asking the manager of group {job.group} to end {job.name}: {need.reason}",
-                **describe(victim, need, config),
+                **describe(victim, self._steps.identify(job), need, config),
                 max_delay=round(limit - began, 2),
             )
             self._notice = notice
@@ -123,6 +126,9 @@ class Charge:
             for each in new
             if each == job or self._steps.running(each)
         }
+        notice.identities |= {
+            each: self._steps.identify(each) for each in notice.eligible.keys() - notice.identities
+        }
 
     def _wait(self, config: Config, notice: Notice) -> str | None:
         """Returns why the job need no longer go, if that is so."""
@@ -149,14 +155,15 @@ class Charge:
         return next((job for job in notice.eligible if not primary.populated(job.cgroup.path)), None)
 
     def _record_end(self, config: Config, notice: Notice, job: Job, seconds: float) -> None:
-        ended = notice.eligible[job]
-        facts: dict[str, Any] = describe(ended, notice.need, config) | {
+        ended, identity = notice.eligible[job], notice.identities[job]
+        facts: dict[str, Any] = describe(ended, identity, notice.need, config) | {
             "memory": int(ended.frees),
             "notice": notice.id,
         }
-        who, record = f"{job.name} of group {job.group}", self._context.events.record
+        who, record = in_words(job, identity), self._context.events.record
         message = f"evicting {who} through its manager: {notice.need.reason}"
         record("evict.start", message, level="warning", applied=True, **facts)
+        tell_units(self._context, job, message)
         record("evict.end", f"{who} was ended by its manager", **facts, **ending(seconds, by_manager=True))
 
     def open_notice(self, group: str) -> dict[str, Any] | None:

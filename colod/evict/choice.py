@@ -19,6 +19,7 @@ class Candidate(NamedTuple):
     frees: float  # bytes or cores
     work: float  # CPU seconds that would be lost
     stalled: bool = False
+    blame: float = 0.0  # above 0 if its growth caused the shortage; the highest grew last
 
 
 def order_of(config: Config, job: Job) -> tuple[int, int]:
@@ -35,6 +36,8 @@ def choose(candidates: Sequence[Candidate], amount: float, least: float | None =
     total = sum(candidate.frees for candidate in useful)
     if not useful or amount <= 0 or total < amount * _WORTHWHILE:
         return None
+    if cause := _cause(useful):
+        return cause
     if total < amount and least is not None:
         return choose(useful, least)
     if total < amount:
@@ -48,6 +51,13 @@ def choose(candidates: Sequence[Candidate], amount: float, least: float | None =
             spare -= candidate.frees
             doomed.remove(candidate)
     return doomed[0]
+
+
+def _cause(candidates: list[Candidate]) -> Candidate | None:
+    """The job whose growth caused the shortage. Lower priorities make way for it until it is larger than they all."""
+    cause = max(candidates, key=lambda candidate: candidate.blame)
+    below = sum(candidate.frees for candidate in candidates if candidate.order < cause.order)
+    return cause if cause.blame and cause.frees >= below else None
 
 
 def _enough(candidates: list[Candidate], amount: float) -> list[Candidate]:

@@ -11,6 +11,7 @@ from colod.errors import ColodError
 from colod.evict import measure, starvation
 from colod.evict.choice import Candidate, choose
 from colod.evict.evictor import Evictor
+from colod.evict.identity import in_words
 from colod.evict.needs import Need
 from colod.evict.starvation import RECHECK_SECONDS, Demand
 from colod.evict.steps import describe
@@ -126,9 +127,10 @@ class CpuWatch:
             self.problem = str(error)
             return
         self.frozen = self.frozen | {job: _Frozen(victim, time.monotonic(), pending)}
-        message = f"froze {job.name} of group {job.group}: {need.reason}"
+        identity = self._evictor.steps.identify(job)
+        message = f"froze {in_words(job, identity)}: {need.reason}"
         self._context.events.record(
-            "evict.freeze", message, applied=True, **describe(victim, need, world.config)
+            "evict.freeze", message, applied=True, **describe(victim, identity, need, world.config)
         )
 
     def _thaw_due(self, world: World, demand: Demand) -> None:

@@ -10,11 +10,14 @@ from colod.actuator.freezer import Freezer
 from colod.evict import measure
 from colod.evict.charge import Charge
 from colod.evict.choice import Candidate, choose
+from colod.evict.identity import in_words
 from colod.evict.needs import Need, Trigger
 from colod.evict.steps import Steps, describe
+from colod.evict.watch import JobWatch
 from colod.feature import Context
 from colod.kernel import memory
-from colod.model.layout import Job, World
+from colod.memory.sample import Sample
+from colod.model.layout import Job, World, is_within
 from colod.text import size_text
 
 # What is decided but not done is recorded again after this long.
@@ -35,6 +38,7 @@ class Evictor:
         self.freezer = Freezer(context.cgroups, context.journal)
         self.steps = Steps(context, self.freezer)
         self.charge = Charge(context, self.steps)
+        self.watch = JobWatch(context, self.steps.identities)
         # The loop and the socket read these.
         self.count = 0
         self.current: Job | None = None
@@ -44,28 +48,32 @@ class Evictor:
         self._context = context
         self._freed = 0
         self._dying: set[Job] = set()
-        self._oom_kills: dict[Job, int] | None = None
+        self._unkillable: set[Job] = set()  # those of them whose unit forbids SIGKILL
         self._said: dict[Hashable, float] = {}
 
-    def free_memory(self, world: World, need: Need, acts: bool) -> None:
+    def free_memory(self, world: World, need: Need, sample: Sample, acts: bool) -> None:
         cgroups, groups = self._context.cgroups, world.config.groups
         self._dying = set(filter(self.steps.running, self._dying))
-        coming = sum(measure.memory_held(cgroups, job) for job in self._dying)
+        self._unkillable &= self._dying
+        coming = sum(measure.memory_held(cgroups, job) for job in self._dying - self._unkillable)
         if need.trigger is Trigger.WATERMARK and time.monotonic() - self.ended_at < _LAG_SECONDS:
             coming += min(self._freed, memory.per_cpu_free())
         if coming >= need.amount:
             return
-        candidates = [
-            measure.candidate(
-                cgroups,
-                world,
-                job,
-                measure.memory_held(cgroups, job),
-                need.trigger is Trigger.JOB_STALL and measure.waits_for_memory(cgroups, job),
-            )
-            for job in measure.be_jobs(world)
-            if not groups[job.group].evict_exempt and job not in self._dying and self.steps.running(job)
+        blame = self.watch.blame(world, sample)
+        jobs = [
+            self._weigh(world, (job, *parts), need, blame)
+            for job, parts in measure.wholes(world).items()
+            if is_within(job.cgroup.path, need.within)
+            and job not in self._dying - self._unkillable
+            and any(map(self.steps.running, (job, *parts)))
         ]
+        candidates = [
+            c for c in jobs if not groups[c.job.group].evict_exempt and c.job not in self._unkillable
+        ]
+        cause = max(jobs, key=lambda each: each.blame, default=None)
+        if need.trigger is Trigger.JOB_STALL and cause and cause.blame and cause not in candidates:
+            candidates = []  # no service would gain, and the room would go to the job that may not be ended
         self._context.tape.put("jobs", time.monotonic(), "memory", candidates)
         need = replace(need, figures=need.figures | {"needed": int(need.amount)})
         least = None if need.least is None else need.least - coming
@@ -75,6 +83,15 @@ class Evictor:
             self.evict(world, victim, need, acts)
         else:
             self._spare(world, need)
+
+    def _weigh(self, world: World, whole: tuple[Job, ...], need: Need, blame: dict[str, float]) -> Candidate:
+        cgroups = self._context.cgroups
+        held = sum(measure.memory_held(cgroups, job) for job in whole)
+        stalled = need.trigger is Trigger.JOB_STALL and any(
+            measure.waits_for_memory(cgroups, j) for j in whole
+        )
+        found = measure.candidate(cgroups, world, whole[0], held, stalled)
+        return found._replace(blame=sum(blame.get(job.cgroup.path, 0.0) for job in whole))
 
     def _choose(
         self, world: World, candidates: list[Candidate], amount: float, least: float | None
@@ -91,12 +108,13 @@ class Evictor:
         if not acts or self.steps.called_off(need):
             self.would("evict", world, victim, need)
             return
-        self.current = victim.job
+        self.current = self.watch.evicted = victim.job
         if not (at_once or self._falls_to_us(world, victim, need)):
             return
         self.count += 1
         try:
-            self.steps.evict(victim, need, world.config, at_once)
+            if not self.steps.evict(victim, need, world.config, at_once):
+                self._unkillable.add(victim.job)
         finally:
             doomed = set() if self.steps.called_off(need) else {victim.job}
             self._dying = set(filter(self.steps.running, self._dying | doomed))
@@ -123,12 +141,13 @@ class Evictor:
     def would(self, verb: str, world: World, victim: Candidate, need: Need) -> None:
         job = victim.job
         if self._is_news((verb, job, need.trigger)):
+            identity = self.steps.identify(job)
             self._context.events.record(
                 "evict.would",
-                f"would {verb} {job.name} of group {job.group}: {need.reason}",
+                f"would {verb} {in_words(job, identity)}: {need.reason}",
                 applied=False,
                 memory=measure.memory_held(self._context.cgroups, job),
-                **describe(victim, need, world.config),
+                **describe(victim, identity, need, world.config),
             )
 
     def _spare(self, world: World, need: Need) -> None:
@@ -155,16 +174,3 @@ class Evictor:
         now = time.monotonic()
         self._said = {said: at for said, at in self._said.items() if now - at < _REPEAT_SECONDS}
         return self._said.setdefault(key, now) == now
-
-    def finish_oom_victims(self, world: World, acts: bool) -> None:
-        """v1's stand-in for `memory.oom.group`: ends the rest of each job that has lost a process."""
-        before, self._oom_kills = self._oom_kills, {}
-        for job in measure.be_jobs(world):
-            count = self._oom_kills[job] = measure.oom_kills_on_v1(self._context.cgroups, job)
-            # A job may have lost a process long before colod started, or before it became BE.
-            known = count if before is None else before.get(job, 0 if job.cgroup.owned else count)
-            spared = world.config.groups[job.group].evict_exempt or job.cgroup.path.endswith(".slice")
-            if count > known and not spared and self.steps.running(job):
-                need = Need(Trigger.OOM, "the kernel's OOM killer ended one of its processes")
-                victim = measure.candidate(self._context.cgroups, world, job, 0.0)
-                self.evict(world, victim, need, acts, at_once=True)

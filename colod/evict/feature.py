@@ -16,7 +16,6 @@ from colod.evict.evictor import Evictor
 from colod.evict.needs import Need, Trigger, Watch
 from colod.feature import Context, Feature
 from colod.memory.feature import MemoryFeature, Outlook
-from colod.memory.standing import on_v1
 from colod.model.layout import Job, World
 from colod.model.settings import Want
 from colod.model.snapshot import Snapshot
@@ -29,6 +28,8 @@ _RETRY_SECONDS = 1.0
 # BE's demand for CPU is measured this often in a starvation window, within these bounds in seconds.
 _LOOKS_IN_WINDOW, _LOOK_LEAST, _LOOK_MOST = 10, 0.5, 5.0
 _CLOSE_SECONDS = 5.0
+# By then the keeper has measured anew what waits for a limit.
+_REMEASURED_SECONDS = 5.0
 
 
 class EvictFeature(Feature):
@@ -45,7 +46,6 @@ class EvictFeature(Feature):
         self._watch = Watch()
         self._need: Need | None = None
         self._asked_at = 0.0
-        self._oom_seen: tuple[int | None, World] | None = None
         self._watches_cpu = False
         self._snapshots: list[Snapshot] = []
         self._evictor.freezer.thaw_all()  # what a crashed daemon left
@@ -64,6 +64,11 @@ class EvictFeature(Feature):
             self._world = world
             groups = (group.name for group in world.layout.be_groups() if group.jobs)
             self._watches_cpu = any(action_for(config, name) is not OnStarvation.WAIT for name in groups)
+        if config.evict.enabled or config.memory.enabled:
+            seen = self._memory.outlook
+            self._evictor.watch.tick(
+                world, seen.sample if seen else None, seen and seen.oom_kills, snapshot.time
+            )
         resting = paused or not config.evict.enabled
         self._evictor.steps.held_back = resting or not self.acts(config)
         if resting or self._memory.outlook is None:
@@ -83,21 +88,21 @@ class EvictFeature(Feature):
     def _watch_memory(self, world: World, outlook: Outlook) -> None:
         config, sample, ended_at = world.config, outlook.sample, self._evictor.ended_at
         acts = self.acts(config) and config.memory.acts
-        if on_v1(world) and self._oom_seen != (outlook.oom_kills, world):
-            self._oom_seen = outlook.oom_kills, world
-            self._worker.submit(partial(self._evictor.finish_oom_victims, world, acts), "oom")
         if self._evictor.sufficed and ended_at > self._asked_at:
             # Another job goes only if the high mark is passed anew.
             self._watch = msgspec.structs.replace(self._watch, over=False)
         self._watch = needs.watch(self._watch, config, sample)
-        self._need = need = needs.memory_need(self._watch, config, sample, outlook.plan.strain, ended_at)
+        need = needs.memory_need(self._watch, config, sample, outlook.plan.strain, ended_at)
+        if need is None and sample.time - ended_at > _REMEASURED_SECONDS:
+            need = needs.limit_need(self.context.deferred[:])
+        self._need = need
         if need is None:
             return
         self.context.tape.put("need", sample.time, need, None)
         due = ended_at > self._asked_at or sample.time - self._asked_at >= _RETRY_SECONDS
         if due and self._evictor.current is None and sample.time > ended_at:
             self._asked_at = sample.time
-            self._submit(partial(self._evictor.free_memory, world, need, acts), "memory", sample.time)
+            self._submit(partial(self._evictor.free_memory, world, need, sample, acts), "memory", sample.time)
 
     def _submit(self, work: Callable[[], None], key: str, measured_at: float) -> None:
         """The work is dropped if another eviction gets in first, since that changes what was measured."""

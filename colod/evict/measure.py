@@ -27,6 +27,15 @@ def be_jobs(world: World) -> Iterator[Job]:
     return (job for group in world.layout.be_groups() for job in group.jobs)
 
 
+def wholes(world: World) -> dict[Job, tuple[Job, ...]]:
+    """Each BE job with its parts. A part whose job has ended is a job of its own."""
+    by_path = {job.cgroup.path: job for job in be_jobs(world)}
+    found: dict[Job, tuple[Job, ...]] = {job: () for job in by_path.values() if job.part_of not in by_path}
+    for part in (job for job in by_path.values() if job.part_of in by_path):
+        found[by_path[part.part_of]] = (*found.get(by_path[part.part_of], ()), part)
+    return found
+
+
 def candidate(cgroups: Cgroups, world: World, job: Job, frees: float, stalled: bool = False) -> Candidate:
     work = cgroups.cpu_seconds(job.cgroup.path) or 0.0
     return Candidate(job, order_of(world.config, job), frees, work, stalled)
@@ -63,13 +72,14 @@ def memory_holders(cgroups: Cgroups, world: World) -> dict[str, int]:
     return holders | {"system": max(0, info.usable - info.available - sum(holders.values()))}
 
 
-def oom_kills_on_v1(cgroups: Cgroups, job: Job) -> int:
-    """How many of the job's processes the kernel has killed so far."""
+def oom_kills(cgroups: Cgroups, path: str) -> int:
+    """How many processes the kernel has killed so far in a cgroup and below it."""
     count = 0
     if tree := cgroups.tree("memory"):
-        for path in tree.walk(job.cgroup.path):
+        for below in tree.walk(path) if tree.v1 else [path]:
             with suppress(OSError):
-                count += files.keyed(tree.read(path, "memory.oom_control")).get("oom_kill", 0)
+                text = tree.read(below, "memory.oom_control" if tree.v1 else "memory.events")
+                count += files.keyed(text).get("oom_kill", 0)
     return count
 
 

@@ -1,6 +1,7 @@
 """Decides whether memory calls for an eviction, and how much it has to free. No I/O, no clock."""
 
 import math
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -9,6 +10,8 @@ import msgspec
 from colod.config import Config
 from colod.memory.ceiling import BAND_PERCENT, Strain, room
 from colod.memory.sample import Sample
+from colod.model.settings import MEMORY_MAX
+from colod.model.standing import Deferred
 from colod.text import size_text
 
 # A stall names no amount. An eviction that frees less than this would not be noticed.
@@ -16,6 +19,8 @@ _STALL_PERCENT = 4.0
 _GAP_SECONDS = 2.0
 # Of the reserve. From a half on, the services' cache is no longer counted as theirs, and soon goes.
 _OVERRUN_SHARE = 0.4
+# Work that is over a new `memory_limit` may stay, until it grows by this much more.
+_TOLERATED_GROWTH = 1.1
 
 
 class Trigger(StrEnum):
@@ -24,7 +29,7 @@ class Trigger(StrEnum):
     JOB_STALL = "job_stall"
     OVERRUN = "overrun"
     CPU_STARVATION = "cpu_starvation"
-    OOM = "oom"
+    LIMIT = "limit"
     MANUAL = "manual"
 
 
@@ -34,6 +39,7 @@ class Need(msgspec.Struct, frozen=True):
     amount: float = 0.0  # bytes, or cores for CPU starvation
     figures: dict[str, Any] = {}
     least: float | None = None  # what will do if the amount is out of reach
+    within: str = "/"  # only the end of a job in this cgroup helps
 
 
 class Watch(msgspec.Struct, frozen=True):
@@ -66,8 +72,8 @@ def memory_need(state: Watch, config: Config, sample: Sample, strain: Strain, si
     }
     if state.over:
         reason = (
-            f"{used:.1f}% of memory is in use, and from {marks.high_percent:g}% jobs go "
-            f"until {marks.low_percent:g}% is"
+            f"memory use passed the {marks.high_percent:g}% limit and is {used:.1f}%; "
+            f"batch jobs are evicted until it is under {marks.low_percent:g}%"
         )
         to_low, to_high = (sample.share(used - mark) for mark in (marks.low_percent, marks.high_percent))
         return Need(Trigger.WATERMARK, reason, to_low, figures, least=to_high + 1)
@@ -100,4 +106,15 @@ def memory_need(state: Watch, config: Config, sample: Sample, strain: Strain, si
         )
         figures |= {"room": fits, "protected_cache": sample.protected_cache}
         return Need(Trigger.OVERRUN, reason, strain.overrun, figures)
+    return None
+
+
+def limit_need(deferred: Iterable[Deferred]) -> Need | None:
+    for want, held, least in deferred:
+        fixed = want.setting is MEMORY_MAX and want.reason.endswith(".memory_limit")
+        if fixed and held > max(least, want.value) * _TOLERATED_GROWTH:
+            reason = f"it holds {size_text(held)} and is still growing, where {want.reason} is {size_text(want.value)}"
+            return Need(
+                Trigger.LIMIT, reason, held - least, {"limit": int(want.value)}, within=want.cgroup.path
+            )
     return None

@@ -55,7 +55,9 @@ def _find(context: Context, world: World, name: str) -> Job:
         return job.name in (name, f"{name}.service") or is_within(place, job.cgroup.path)
 
     jobs = [job for group in world.layout.groups.values() for job in group.jobs]
-    found = [job for job in jobs if meant(job)][:1]
+    by_path = {job.cgroup.path: job for job in jobs}
+    found = [by_path.get(job.part_of, job) for job in jobs if meant(job)][:1]
+    found = found or [job for job in jobs if job.label == name and job.part_of not in by_path]
     found = found or [job for job in jobs if job.container and job.container.answers_to(name)]
     if not found:
         hint = "give one of its PIDs, or its name from `colodctl groups --json`"

@@ -1,6 +1,5 @@
 """Ends one job: notice, a request to stop, grace, SIGKILL, and the wait for its memory. All of it blocks."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -11,13 +10,17 @@ from colod.actuator.signals import Signals
 from colod.config import Config
 from colod.evict.choice import Candidate
 from colod.evict.hook import start_hook
-from colod.evict.measure import memory_held
+from colod.evict.identity import Identities, Identity, fields, in_words
+from colod.evict.measure import memory_held, wholes
 from colod.evict.needs import Need, Trigger, used_percent
+from colod.evict.notice import tell_units
+from colod.evict.processes import Processes
+from colod.evict.units import UnitStop
 from colod.feature import Context
 from colod.kernel import memory
-from colod.model.layout import Job, JobKind
-from colod.systemd.bus import BusError
-from colod.text import size_text
+from colod.model.layout import Job
+from colod.systemd.bus import TIMEOUT
+from colod.text import printable, size_text
 
 if TYPE_CHECKING:
     from colod.evict.engine import Stop
@@ -28,14 +31,14 @@ _BUS_SECONDS, _BUS_CRITICAL_SECONDS = 5.0, 0.5
 # After this long, the next eviction may start though a killed job still holds memory.
 _SETTLE_SECONDS = 10.0
 _PIDS_LISTED = 32
+_FOR_HOOKS = ("job", "group", "name", "user", "program", "cgroup", "trigger", "reason")
 
 
-def describe(victim: Candidate, need: Need, config: Config) -> dict[str, Any]:
+def describe(victim: Candidate, identity: Identity, need: Need, config: Config) -> dict[str, Any]:
     """The fields that every event about a chosen job has."""
     job = victim.job
     return {
-        "job": job.name,
-        "group": job.group,
+        **fields(job, identity),
         "priority": config.groups[job.group].effective_priority,
         "cgroup": job.cgroup.path,
         "trigger": need.trigger,
@@ -78,6 +81,10 @@ class Steps:
         self._context = context
         self._freezer = freezer
         self._signals = Signals(context.cgroups)
+        self.identities = Identities(context)
+
+    def identify(self, job: Job) -> Identity:
+        return self.identities.of(job, wholes(self._context.world()).get(job, ()))
 
     def running(self, job: Job) -> bool:
         return bool(self._signals.members(job.cgroup))
@@ -85,128 +92,118 @@ class Steps:
     def called_off(self, need: Need) -> bool:
         return self.stopping.is_set() or (self.held_back and need.trigger is not Trigger.MANUAL)
 
-    def evict(self, victim: Candidate, need: Need, config: Config, at_once: bool = False) -> None:
-        job, started = victim.job, time.monotonic()
-        group, held = config.groups[job.group], memory_held(self._context.cgroups, job)
+    def evict(self, victim: Candidate, need: Need, config: Config, at_once: bool = False) -> bool:
+        """Tells whether the job may be killed. Its unit can forbid that."""
+        job, started, events = victim.job, time.monotonic(), self._context.events
+        parts, group = wholes(self._context.world()).get(job, ()), config.groups[job.group]
+        held = sum(memory_held(self._context.cgroups, each) for each in (job, *parts))
         grace = config.evict.grace if group.evict_grace is None else group.evict_grace
-        facts: dict[str, Any] = describe(victim, need, config) | {"memory": held}
+        identity, processes = self.identify(job), Processes(self._signals, job, parts)
+        facts: dict[str, Any] = describe(victim, identity, need, config) | {"memory": held}
 
         def hurry() -> bool:
             return at_once or critical(config)
 
-        self._context.events.record(
-            "evict.start",
-            f"evicting {job.name} of group {job.group}, which holds {size_text(held)}: {need.reason}",
-            level="warning",
-            applied=True,
-            **facts,
-        )
-        self._freezer.thaw(job.cgroup)
-        self._notify(config, job, need, 0.0 if hurry() else grace, hurry)
-        termed: list[int] = []
-        killed: list[int] = []
+        message = f"evicting {in_words(job, identity)}, which holds {size_text(held)}: {need.reason}"
+        pids = processes.members()[:_PIDS_LISTED]
+        events.record("evict.start", message, level="warning", applied=True, pids=pids, **facts)
+        tell_units(self._context, job, f"colod is {message}")
+        for cgroup in processes.cgroups:
+            self._freezer.thaw(cgroup)
+        self._notify(config, facts, need, 0.0 if hurry() else grace, hurry)
         by_systemd = by_engine = False
         if not self.called_off(need):
-            self._freezer.force_thaw(job.cgroup)
-            by_systemd = job.kind is JobKind.UNIT and self._stop_units(job, hurry)
+            for cgroup in processes.cgroups:
+                self._freezer.force_thaw(cgroup)
+            by_systemd = self._stop_units(job, processes, config, at_once)
             stop = self._stop_container(job, need, config, grace, hurry)
             by_engine = bool(stop and stop.taken)
-            if not hurry():
-                termed = [] if by_systemd or by_engine else self._signals.terminate(job.cgroup)
+            if not (hurry() and processes.may_be_killed):
+                processes.terminate(parts_only=by_systemd or by_engine)
                 ends = time.monotonic() + grace
                 self._grace(
-                    job, need, config, grace, lambda: hurry() or bool(by_engine and stop and stop.failed)
+                    processes,
+                    need,
+                    config,
+                    grace,
+                    lambda: hurry() or bool(by_engine and stop and stop.failed),
                 )
                 if by_engine and stop and stop.failed:  # it answered, and then could not do it
-                    by_engine, termed = False, self._signals.terminate(job.cgroup)
-                    self._grace(job, need, config, ends - time.monotonic(), hurry)
-        hurried = hurry()
+                    by_engine = False
+                    processes.terminate()
+                    self._grace(processes, need, config, ends - time.monotonic(), hurry)
+        overdue = "at once" if hurry() else f"after {grace:g} s of grace" if processes.members() else None
         if not self.called_off(need):
-            killed = self._kill(job, held)
-        how = self._outcome(job, killed, hurried, grace)
-        self._context.events.record(
+            self._kill(job, processes, held)
+        termed, killed = (sorted(processes.signalled[kill]) for kill in (False, True))
+        events.record(
             "evict.end",
-            f"{job.name} of group {job.group} {how}",
+            f"{in_words(job, identity)} {self._outcome(processes, need, overdue if killed else None)}",
             **facts,
             **ending(
                 time.monotonic() - started,
-                not self.running(job),
+                not processes.members(),
                 by_systemd,
                 termed,
                 killed,
                 by_engine=by_engine,
             ),
         )
+        return processes.may_be_killed
 
-    def _grace(self, job: Job, need: Need, config: Config, grace: float, hurry: Callable[[], bool]) -> None:
+    def _grace(
+        self, processes: Processes, need: Need, config: Config, grace: float, hurry: Callable[[], bool]
+    ) -> None:
         """A long grace for another cause shrinks to the usual one when memory needs this thread."""
         usual_end = time.monotonic() + config.evict.grace
         yields = need.trigger in (Trigger.MANUAL, Trigger.CPU_STARVATION)
 
         def over() -> bool:
+            processes.hasten()
             displaced = yields and self.memory_short and time.monotonic() >= usual_end
-            return displaced or self.called_off(need) or hurry() or self.gone(job)
+            return displaced or self.called_off(need) or hurry() or not processes.members()
 
         self._wait(grace, over)
 
-    def _outcome(self, job: Job, killed: list[int], hurried: bool, grace: float) -> str:
-        if self.running(job):
-            return "is still there, " + (
-                "because its eviction was called off" if not killed else "though it was killed"
-            )
-        if not killed:
-            return "has ended"
-        return "was killed at once" if hurried else f"was killed after {grace:g} s of grace"
+    def _outcome(self, processes: Processes, need: Need, killed: str | None) -> str:
+        if not processes.members():
+            return f"was killed {killed}" if killed else "has ended"
+        if self.called_off(need):
+            return "is still there, because its eviction was called off"
+        if not processes.may_be_killed:
+            return "is still there, because its unit has SendSIGKILL=no"
+        return "is still there, though it was killed"
 
-    def _notify(self, config: Config, job: Job, need: Need, grace: float, hurry: Callable[[], bool]) -> None:
-        own, timeout = config.groups[job.group].evict_hook, config.evict.hook_timeout
+    def _notify(
+        self, config: Config, facts: dict[str, Any], need: Need, grace: float, hurry: Callable[[], bool]
+    ) -> None:
+        job, group = facts["job"], facts["group"]
+        own, timeout = config.groups[group].evict_hook, config.evict.hook_timeout
         if not (command := config.evict.hook if own is None else own):
             return
-        facts = {
-            "COLOD_JOB": job.name,
-            "COLOD_GROUP": job.group,
-            "COLOD_CGROUP": job.cgroup.path,
-            "COLOD_TRIGGER": str(need.trigger),
-            "COLOD_REASON": need.reason,
-            "COLOD_GRACE": f"{grace:g}",
-        }
+        environment = {f"COLOD_{key.upper()}": printable(str(facts[key] or "")) for key in _FOR_HOOKS}
 
         def failed(why: str) -> None:
-            message = f"the hook {command[0]} for {job.name} {why}"
-            self._context.events.record("evict.hook", message, level="warning", job=job.name, group=job.group)
+            message = f"the hook {command[0]} for {job} {why}"
+            self._context.events.record("evict.hook", message, level="warning", job=job, group=group)
 
-        hook = start_hook(command, facts, timeout, failed)
+        hook = start_hook(command, environment | {"COLOD_GRACE": f"{grace:g}"}, timeout, failed)
         self._wait(timeout, lambda: hurry() or self.called_off(need) or not hook.is_alive())
 
-    def _stop_units(self, job: Job, hurry: Callable[[], bool]) -> bool:
-        """Tells whether systemd took the request. Once it has, `Restart=` no longer applies."""
-        units = [job.cgroup.unit or job.name]
-        if units[0].endswith(".slice"):
-            inside = self._context.cgroups.primary.walk(job.cgroup.path)
-            units = [
-                os.path.basename(path).removeprefix("_")
-                for path in inside
-                if path.endswith((".service", ".scope")) and os.path.dirname(path).endswith(".slice")
-            ]
-        taken = threading.Event()
+    def _stop_units(self, job: Job, processes: Processes, config: Config, at_once: bool) -> bool:
+        """Tells whether systemd took a request to stop the job."""
+        if not (job.cgroup.unit and processes.members()):
+            return False
 
-        def ask() -> None:
-            try:
-                for unit in units:
-                    self._context.systemd.begin_stop(unit)
-                taken.set()
-            except BusError as error:
-                message = f"cannot stop {job.name} through systemd, so it may be restarted: {error}"
-                self._context.events.record(
-                    "evict.unit", message, level="warning", job=job.name, group=job.group
-                )
+        def say(message: str) -> None:
+            self._context.events.record("evict.unit", message, level="warning", job=job.name, group=job.group)
 
-        if self.running(job):
-            asking = threading.Thread(target=ask, name="stop unit", daemon=True)
-            asking.start()
-            asking.join(_BUS_CRITICAL_SECONDS)
-            self._wait(_BUS_SECONDS, lambda: hurry() or not asking.is_alive())
-        return taken.is_set()
+        stop = UnitStop(self._context, job, processes, at_once, critical(config), say)
+        stop.done.wait(_BUS_CRITICAL_SECONDS)
+        self._wait(_BUS_SECONDS, lambda: critical(config) or stop.answered or stop.done.is_set())
+        if stop.answered:
+            self._wait(TIMEOUT, lambda: critical(config) or stop.done.is_set())
+        return stop.taken
 
     def _stop_container(
         self, job: Job, need: Need, config: Config, grace: float, hurry: Callable[[], bool]
@@ -241,16 +238,18 @@ class Steps:
         self._signals.hasten(job.cgroup)
         return not self.running(job)
 
-    def _kill(self, job: Job, held: int) -> list[int]:
+    def _kill(self, job: Job, processes: Processes, held: int) -> None:
         """Returns once the job's memory is back, so that the next measurement does not blame another job."""
-        killed: set[int] = set()
 
         def settled() -> bool:
-            killed.update(self._signals.kill(job.cgroup))
-            return self.gone(job) and memory_held(self._context.cgroups, job) <= held // 10
+            processes.kill()
+            processes.hasten()
+            if processes.members():
+                return not processes.may_be_killed
+            # A unit's clean-up has memory of its own.
+            return self.running(job) or memory_held(self._context.cgroups, job) <= held // 10
 
         self._wait(_SETTLE_SECONDS, settled)
-        return sorted(killed)
 
     def _wait(self, seconds: float, done: Callable[[], bool]) -> None:
         deadline = time.monotonic() + seconds

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from colod.actuator.journal import JobRecord, Journal
+from colod.actuator.journal import AdoptionRecord, JobRecord, Journal
 from colod.config import Config, Group, Qos, Rule
 from colod.config.groups import ContainerRule
 from colod.drivers.base import Driver
@@ -62,6 +62,21 @@ class Placement:
             return self._timer(group.name, table, timer, job is not None)
         if subject.kind is Kind.GROUP or job is None:
             return list(_selectors(group.name, table))
+        adoption = self._journal.get(AdoptionRecord, job.cgroup.path)
+        if adoption and adoption.group == group.name:
+            whole = Why(
+                None, f"its main process joined the group, so all of {job.name} is managed where it runs"
+            )
+            ran = Why(None, f"its main process was started by `colodctl run --group {group.name}`")
+            return [self._match(config, job, subject) if adoption.rules else ran, whole]
+        record = self._journal.get(JobRecord, job.cgroup.path)
+        if record and record.whole_unit:
+            moved = Why(
+                None, f"the Slice= of {job.label} is still BE's, so its processes were moved out of that"
+            )
+            return [self._unit(group.name, table, job.label), moved]
+        if job.part_of:
+            return [Why(None, f"{os.path.basename(job.part_of)} started it, through a login session")]
         if job.kind is JobKind.MATCH:
             return [self._match(config, job, subject), *self._origin(job)]
         if job.kind is JobKind.RUN and (label := label_of(job)):

@@ -10,8 +10,10 @@ import msgspec
 
 from colod.api.messages import Request, Route
 from colod.drivers.base import Driver
+from colod.errors import UsageError
+from colod.explain import lost
 from colod.explain.limits import Reader
-from colod.explain.placement import Placement
+from colod.explain.placement import Placement, Why
 from colod.explain.subject import Kind, Subject, find, paths_in_use
 from colod.feature import Context
 from colod.kernel import files
@@ -91,9 +93,18 @@ class Explainer:
 
     def _explain(self, query: _Query, uid: int, status: Reply) -> Reply:
         world = self._context.world()
-        subject = find(world, self._driver, query.target, query.kind, uid, self._containers())
+        try:
+            subject = find(world, self._driver, query.target, query.kind, uid, self._containers())
+        except UsageError:
+            if query.kind is Kind.GROUP or not (loss := lost.last_loss(self._context.events, query.target)):
+                raise
+            group = world.layout.groups.get(loss.data["group"])
+            subject, why = Subject(Kind.UNIT, loss.data["job"], group, ()), []
+        else:
+            why = self._placement.why(world, subject)
+            loss = lost.last_loss(self._context.events, subject.name) if subject.kind is Kind.UNIT else None
         name = subject.group.name if subject.group else None
-        why = self._placement.why(world, subject)
+        why += [Why(None, lost.in_words(loss))] if loss else []
         return {
             "kind": subject.kind,
             "name": printable(subject.name),
@@ -102,6 +113,7 @@ class Explainer:
             "job": printable(subject.job.name) if subject.job else None,
             "group": next((group for group in status["groups"] if group["name"] == name), None),
             "why": [{"rule": each.rule, "text": printable(each.text)} for each in why],
+            "lost": loss,
             "settings": self._reader().entries(subject.paths, subject.places),
             "oom_score_adj": _oom_score(subject),
             "paused": status["paused"],

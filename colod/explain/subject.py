@@ -8,6 +8,7 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
+from colod.config import Qos
 from colod.drivers.base import Driver
 from colod.errors import DeniedError, UsageError
 from colod.explain.scheduled import find_timer
@@ -93,7 +94,7 @@ def _process(world: World, driver: Driver, word: str, uid: int) -> Subject:
 
 def _unit(world: World, driver: Driver, word: str) -> str | None:
     jobs = (job for group in world.layout.groups.values() for job in group.jobs)
-    paths = {job.name: job.cgroup.path for job in jobs if not job.container}
+    paths = {name: job.cgroup.path for job in jobs if not job.container for name in (job.label, job.name)}
     paths |= {name: cgroup.path for name, cgroup in driver.units().items()}
     names = (word, f"{word}.service")
     if known := next((name for name in names if name in paths), None):
@@ -106,10 +107,19 @@ def _service(word: str) -> str:
 
 
 def _holder(world: World, path: str) -> tuple[GroupLayout | None, Job | None]:
-    for group in world.layout.groups.values():
+    groups = world.layout.groups.values()
+    for group in (group for group in groups if group.qos is not Qos.BE):
+        if any(is_within(path, unit.path) and _is_in_be(world, path) for unit in group.misplaced):
+            return group, None
+    for group in groups:
         if any(is_within(path, cgroup.path) for cgroup in group.cgroups):
-            return group, next((job for job in group.jobs if is_within(path, job.cgroup.path)), None)
+            job = next((job for job in group.jobs if is_within(path, job.cgroup.path)), None)
+            return group, next((each for each in group.jobs if job and each.cgroup.path == job.part_of), job)
     return None, None
+
+
+def _is_in_be(world: World, path: str) -> bool:
+    return world.layout.be is not None and is_within(path, world.layout.be.path)
 
 
 def _unknown(world: World, word: str, kind: Kind | None) -> UsageError:

@@ -121,7 +121,9 @@ def _demand(at: float, demand: Demand) -> Row:
 def jobs(at: float, resource: str, candidates: Iterable[Candidate]) -> Row:
     largest = sorted(candidates, key=lambda candidate: -candidate.frees)[:_MOST_JOBS]
     sizes = [
-        records.JobSize(printable(c.job.name), c.job.group, round(c.frees, 3), round(c.work, 2), c.stalled)
+        records.JobSize(
+            printable(c.job.name), c.job.group, round(c.frees, 3), round(c.work, 2), c.stalled, c.blame
+        )
         for c in largest
     ]
     return records.Jobs(at, resource, sizes)

@@ -218,6 +218,7 @@ class JobSize(Struct, array_like=True, gc=False):
     frees: float
     cpu_seconds: float
     stalled: bool
+    blame: float = 0.0  # above 0 if its growth caused the shortage; the highest grew last
 
 
 class Jobs(Row, tag="jobs"):

@@ -24,10 +24,14 @@ class Process(NamedTuple):
 
     def is_current(self) -> bool:
         """Whether the PID still belongs to this process."""
-        try:
-            return identify(self.pid).started == self.started
-        except OSError:
-            return False
+        return is_running(self.pid, self.started)
+
+
+def is_running(pid: int, started: int) -> bool:
+    try:
+        return identify(pid).started == started
+    except OSError:
+        return False
 
 
 def identify(pid: int) -> Process:
@@ -44,6 +48,15 @@ def uids(pid: int) -> tuple[int, int]:
     """The real and the effective user."""
     real, effective = read(f"/proc/{pid}/status").partition("\nUid:")[2].split(maxsplit=2)[:2]
     return int(real), int(effective)
+
+
+def handles(pid: int, sign: int) -> bool:
+    """Whether it catches, ignores or blocks the signal."""
+    status = read(f"/proc/{pid}/status")
+    masks = (
+        status.partition(f"\n{name}:")[2].split(maxsplit=1)[0] for name in ("SigCgt", "SigIgn", "SigBlk")
+    )
+    return any(int(mask, 16) >> (sign - 1) & 1 for mask in masks)
 
 
 def leader(tid: int) -> int:

@@ -7,17 +7,19 @@ from contextlib import nullcontext, suppress
 
 import psutil
 
+from colod.actuator.journal import AdoptionRecord
 from colod.config import Group, Qos
 from colod.errors import ColodError
 from colod.events import Events
 from colod.kernel import process
 from colod.kernel.cmdline import CmdlineReader
 from colod.members import cron
+from colod.members.adoption import Adoptions
 from colod.members.facts import LiveFacts
 from colod.members.jobs import Jobs
 from colod.members.rules import Rules, digest, may_take, services
 from colod.members.units import selected
-from colod.model.layout import JobKind, World, lineage
+from colod.model.layout import Cgroup, JobKind, World, lineage
 from colod.model.standing import Controllers
 
 _MAX_PENDING = 50_000
@@ -29,7 +31,13 @@ _JOBS_AT_ONCE = 200.0
 
 
 class Matcher:
-    def __init__(self, jobs: Jobs, events: Events, dry_run: bool) -> None:
+    def __init__(
+        self, jobs: Jobs, adoptions: Adoptions, events: Events, dry_run: bool, asks_systemd: bool = True
+    ) -> None:
+        """Unless it `asks_systemd`, it leaves alone each process that cannot move without that."""
+        self._adoptions = adoptions
+        self._asks_systemd = asks_systemd
+        self._objectors: dict[str, process.Process] = {}  # by service: a process that its group may not have
         self._jobs = jobs
         self._events = events
         self._dry_run = dry_run
@@ -46,7 +54,7 @@ class Matcher:
         self._homes = {group.own.path: group.name for group in groups if group.own}
         self._claimed = {unit.path for group in groups for unit in (*group.in_place, *group.dormant)}
 
-    def _is_claimed(self, path: str) -> bool:
+    def is_claimed(self, path: str) -> bool:
         """A service that has only just started is not in the layout yet, so its name counts too."""
         patterns = (pattern for group in self._world.config.groups.values() for pattern in group.units)
         service = services(path)[:1]
@@ -88,6 +96,11 @@ class Matcher:
 
     def review(self) -> None:
         """Dissolves each matched job that the config no longer claims."""
+        for adoption in self._adoptions.all():
+            owner = self._world.config.groups.get(adoption.group)
+            if adoption.rules and not (owner and adoption.rules == digest(owner)):
+                self._disown(adoption)  # the rescan takes it again if it still matches
+        self._objectors = {path: each for path, each in self._objectors.items() if each.is_current()}
         for group in self._world.layout.groups.values():
             config = self._world.config.groups[group.name]
             for job in group.jobs:
@@ -96,7 +109,7 @@ class Matcher:
                     continue
                 source, unit = self._jobs.source(job.cgroup.path), record.origin.get(self._jobs.unit_key, "/")
                 allowed = may_take(config, source) and may_take(config, unit)
-                allowed = allowed and not self._is_claimed(source)
+                allowed = allowed and not self.is_claimed(source) and not self._world.config.only_observes
                 if allowed and record.rules == digest(config):
                     continue
                 if allowed and any(self._matches(config, pid) for pid in self._jobs.pids(job)):
@@ -104,7 +117,13 @@ class Matcher:
                         self._jobs.stamp(record, digest(config))
                 else:
                     self._jobs.dissolve(job.cgroup)
-                    self._events.record("job.released", f"{job.name} no longer matches group {group.name}")
+                    if not self._jobs.pids(job):
+                        self._events.record("job.released", f"{job.name} has left group {group.name}")
+
+    def _disown(self, adoption: AdoptionRecord) -> None:
+        self._adoptions.drop(adoption)
+        self._claimed.discard(adoption.cgroup.path)
+        self._moved = True
 
     def _matches(self, group: Group, pid: int) -> bool:
         with suppress(OSError):
@@ -135,11 +154,14 @@ class Matcher:
             not record and not self._homes.keys().isdisjoint(lineage(place))
         ):
             return  # `colodctl run` or a unit put it there
+        if adoption := self._adoptions.at(place):
+            self._check_member(found, adoption)
+            return
         source, unit = self._jobs.source(place), self._jobs.unit_place(found.pid)
         current = self._group_of(place)
 
         def movable() -> bool:
-            unclaimed = not self._is_claimed(source)
+            unclaimed = not self.is_claimed(source)
             return unclaimed and process.in_our_pid_namespace(found.pid) and not _descends_from_us(found)
 
         def allowed(group: Group) -> bool:
@@ -155,13 +177,15 @@ class Matcher:
         if owner == current:
             return
         try:
-            if self._dry_run:
+            if owner and not self._dry_run and not family and self._stays(found, place, owner):
+                return
+            if self._dry_run or (owner and self._world.config.only_observes):
                 self._report(
                     found, f"would move process {found.pid} to {f'group {owner}' if owner else source}"
                 )
             elif owner:
-                at_once = bool(services(source) or services(unit)) or cron.started_by_cron(found.pid)
-                self._move(found, place, owner, family, at_once)
+                early = bool(services(source) or services(unit)) or cron.started_by_cron(found.pid)
+                self._move(found, place, owner, family, early)
             else:
                 self._jobs.release(found.pid, place)
                 self._moved = True
@@ -170,14 +194,51 @@ class Matcher:
             self._allowance -= 1
             self._report(found, f"group {owner or current}: {error}", "warning")
 
-    def _move(self, found: process.Process, place: str, name: str, family: str | None, at_once: bool) -> None:
-        """Takes its descendants along. A move `at_once` waits for no answer from systemd."""
+    def _stays(self, found: process.Process, place: str, name: str) -> bool:
+        """A service's main process stays where it is, and the whole service joins the group in its place."""
+        group = self._world.config.groups[name]
+        if not self._adoptions.may_be_main(found, place):
+            return False
+        if not self._asks_systemd:
+            return True
+        if (service := self._adoptions.service_of(found, place)) is None:
+            return False
+        if service.path != place:
+            return True  # it manages cgroups of its own, as a user's systemd does
+        if group.cpus:
+            return False  # reserved cores are only in the group's own cgroup
+        if not self._is_contested(service):
+            self._adoptions.adopt(self._world, name, service, found, digest(group))
+            self._pending |= dict.fromkeys(self._jobs.pids_at(place))
+            self._moved = True
+        return True
+
+    def _is_contested(self, service: Cgroup) -> bool:
+        return (objector := self._objectors.get(service.path)) is not None and objector.is_current()
+
+    def _check_member(self, found: process.Process, adoption: AdoptionRecord) -> None:
+        """A service cannot stay in a group as a whole while it has a process that the rules keep out of that."""
+        if not (adoption.rules and self._asks_systemd):
+            return
+        if (
+            self._rules.owner(LiveFacts(found, self._cmdlines), adoption.group, lambda _: False)
+            != adoption.group
+        ):
+            self._objectors[adoption.cgroup.path] = found
+            self._disown(adoption)
+            self._pending |= dict.fromkeys(self._jobs.pids_at(adoption.cgroup.path))
+
+    def _move(self, found: process.Process, place: str, name: str, family: str | None, early: bool) -> None:
+        """Takes its descendants along. An `early` move waits for systemd only if there are limits to copy."""
+        at_once = early and self._jobs.origins.is_plain(self._jobs.origin_of(found.pid))
+        if not (at_once or self._asks_systemd):
+            return
         with self._jobs.moving if at_once else nullcontext():
             if self._jobs.place(found.pid) != place:
                 self._pending[found.pid] = None  # the other thread that runs the rules was faster
                 return
-            leader = os.getsid(found.pid) if at_once else None
-            path = self._job_to_join(name, family, list(filter(None, (found.ppid, leader))))
+            leader = os.getsid(found.pid) if early else None
+            path = self._job_to_join(found, name, family, list(filter(None, (found.ppid, leader))))
             if path:
                 self._jobs.add(path, found)
             else:
@@ -187,21 +248,25 @@ class Matcher:
                 job = self._jobs.start(group, JobKind.MATCH, found, controllers, rules, at_once=at_once)
                 path = job.cgroup.path
         self._moved = True
-        if at_once:
+        if early:
             self._pending[found.pid] = None  # it may have started another program meanwhile
         self._gather(process.children(found.pid), path)
         if leader == found.pid:
             self._gather(_orphans(self._jobs.pids_at(place), leader), path)
 
-    def _job_to_join(self, name: str, family: str | None, relatives: list[int]) -> str | None:
-        """The first job that is a matched one of that group: `family`, or a relative's."""
+    def _job_to_join(
+        self, found: process.Process, name: str, family: str | None, relatives: list[int]
+    ) -> str | None:
+        """The first job that is a matched one of that group, from the same cgroup: `family`, or a relative's."""
+        source = self._jobs.source(self._jobs.place(found.pid))
         places = [family] if family else []
         for pid in () if family else relatives:
             with suppress(OSError):
                 places.append(self._jobs.place(pid))
         for record in filter(None, map(self._jobs.record, places)):
-            if record.rules and self._group_of(record.cgroup.path) == name:
-                return record.cgroup.path
+            path = record.cgroup.path
+            if record.rules and self._group_of(path) == name and self._jobs.source(path) == source:
+                return path
         return None
 
     def _gather(self, pids: list[int], family: str) -> None:

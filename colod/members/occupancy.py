@@ -6,7 +6,7 @@ and when it gives a property back. The cgroup stays until the next run has ended
 
 from collections.abc import Iterable
 
-from colod.cgroups.tree import Tree
+from colod.cgroups.mounts import Cgroups
 from colod.model.layout import Cgroup
 
 
@@ -14,8 +14,12 @@ class Occupancy:
     def __init__(self) -> None:
         self._used: set[int] = set()  # by inode; such a cgroup ends with its run, so it is not read again
 
-    def vacant(self, units: Iterable[Cgroup], tree: Tree) -> set[str]:
-        """The paths of the services that have had no process yet."""
+    def vacant(self, units: Iterable[Cgroup], cgroups: Cgroups) -> set[str]:
+        """The paths of the services that have had no process yet. `su` may have taken the only one elsewhere."""
         services = [cgroup for cgroup in units if cgroup.path.endswith(".service")]
-        self._used = {c.inode for c in services if c.inode in self._used or tree.populated(c.path)}
+        self._used = {
+            c.inode
+            for c in services
+            if c.inode in self._used or cgroups.primary.populated(c.path) or cgroups.cpu_seconds(c.path)
+        }
         return {cgroup.path for cgroup in services if cgroup.inode not in self._used}

@@ -66,7 +66,7 @@ class Registry:
         if job := next((job for job in group.jobs if is_within(place, job.cgroup.path)), None):
             return job
         self._admit(manager, found, place)
-        job = self._jobs.start(group, JobKind.RUN, found, controllers, label=label)
+        job = self._jobs.start(group, JobKind.RUN, found, controllers, tag=label, label=label)
         self._gather(manager, job, place)
         return job
 

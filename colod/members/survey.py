@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import msgspec
 
+from colod.actuator.journal import AdoptionRecord, JobRecord
 from colod.cgroups.listings import Listings
 from colod.config import Config, Group, Qos
 from colod.drivers.base import Driver
@@ -14,7 +15,7 @@ from colod.members.occupancy import Occupancy
 from colod.members.schedule import schedule_notes
 from colod.members.timers import Timers
 from colod.members.units import claim_with_timers, is_glob
-from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout
+from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, is_copy, is_within
 
 _ALIAS_SECONDS = 10.0
 
@@ -30,14 +31,20 @@ def planned(config: Config, driver: Driver) -> dict[str, Cgroup]:
 
 
 def jobs_under(driver: Driver, group: str, own: Cgroup) -> list[Job]:
-    return _jobs(driver, group, own, driver.cgroups.primary.children(own.path))
+    return list(_jobs(driver, group, own, driver.cgroups.primary.children))
 
 
-def _jobs(driver: Driver, group: str, own: Cgroup, children: Mapping[str, int]) -> list[Job]:
-    return [
-        Job(name, group, driver.job_kind(name), driver.child(own, name, inode))
-        for name, inode in sorted(children.items())
-    ]
+def _jobs(
+    driver: Driver, group: str, parent: Cgroup, children: Callable[[str], Mapping[str, int]]
+) -> Iterator[Job]:
+    for name, inode in sorted(children(parent.path).items()):
+        cgroup = driver.child(parent, name, inode)
+        if is_copy(cgroup.path):
+            yield from _jobs(driver, group, cgroup, children)
+        elif record := driver.journal.get(JobRecord, cgroup.path):
+            yield Job(name, group, driver.job_kind(name), cgroup, None, record.label, record.part_of)
+        else:
+            yield Job(name, group, driver.job_kind(name), cgroup)
 
 
 class Surveyor:
@@ -55,9 +62,10 @@ class Surveyor:
         driver = self._driver
         self._listings.catch_up()
         homes = planned(config, driver)
+        adopted = {record.cgroup.path: record for record in driver.journal.all(AdoptionRecord)}
         running = (
             driver.units(self._listings)
-            if any(group.units or group.take_from for group in config.groups.values())
+            if adopted or any(group.units or group.take_from for group in config.groups.values())
             else {}
         )
         paths = {name: home.path for name, home in homes.items()}
@@ -66,16 +74,33 @@ class Surveyor:
         timers = self._timers.matching(patterns) if self._timers else ()
         # After a change of slice, a timer's service can have two cgroups, of which `running` shows one.
         timed_cgroups = (self._seen(Cgroup(timer.path)) for timer in timers)
-        vacant = self._occupancy.vacant([*running.values(), *timed_cgroups], driver.cgroups.primary)
+        vacant = self._occupancy.vacant([*running.values(), *timed_cgroups], driver.cgroups)
+        # A unit's processes may all have moved.
+        vacant -= {each.ends_with.path for each in driver.journal.all(JobRecord) if each.ends_with}
         running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
-        claims, timed = claim_with_timers(config, running, aliases, paths, self._vital(), timers)
+        joined = {record.cgroup.unit or "": record.group for record in adopted.values()}
+        tops = [driver.top(be).path for be in (True, False)]
+        claims, timed = claim_with_timers(
+            config, running, aliases, paths, self._vital(), timers, joined, tops
+        )
+        # What a group above BE names is never held as BE, whatever its slice.
+        passed_over = vacant | {
+            unit.path
+            for name, units in claims.misplaced.items()
+            for unit in units
+            if config.groups[name].qos is not Qos.BE and is_within(unit.path, tops[0])
+        }
         groups = {}
         for name, group in config.groups.items():
             own = self._seen(homes[name]) if name in homes else None
             units = claims.in_place[name]
-            inside = _jobs(driver, name, own, self._listings.children(own.path)) if own else []
-            jobs = [job for job in inside if job.cgroup.path not in vacant]
-            jobs += [Job(os.path.basename(unit.path), name, JobKind.UNIT, unit) for unit in units]
+            inside = _jobs(driver, name, own, self._listings.children) if own else ()
+            jobs = [job for job in inside if job.cgroup.path not in passed_over]
+            for unit in units:
+                label = adopted[unit.path].label if unit.path in adopted else ""
+                jobs.append(Job(os.path.basename(unit.path), name, JobKind.UNIT, unit, label=label))
+            matched = any(each.rules and each.group == name for each in adopted.values())
+            matched = matched or any(job.kind is JobKind.MATCH for job in jobs)
             notes = (
                 claims.notes[name] + schedule_notes(group, own, timed, name, running)
                 if driver.name == "systemd"
@@ -88,10 +113,11 @@ class Surveyor:
                 own,
                 tuple(units),
                 tuple(jobs),
-                (*notes, *self._gaps(group, own, units, jobs)),
+                (*notes, *self._gaps(group, own, units, matched)),
                 tuple(claims.absent[name]),
                 tuple(timed.dormant[name]),
                 tuple(timed.timers[name]),
+                tuple(claims.misplaced[name]),
             )
         classes = {home.be for home in homes.values()}
         be, ls = (self._seen(driver.top(be)) if be in classes else None for be in (True, False))
@@ -115,12 +141,12 @@ class Surveyor:
             self._aliases_due = time.monotonic() + _ALIAS_SECONDS
         return self._aliases
 
-    def _gaps(self, group: Group, own: Cgroup | None, units: list[Cgroup], jobs: list[Job]) -> list[str]:
+    def _gaps(self, group: Group, own: Cgroup | None, units: list[Cgroup], matched: bool) -> list[str]:
         """Where a group gets less than its config asks for."""
         gaps = []
         if group.units and self._driver.name != "systemd":
             gaps.append("units match nothing, because they need the systemd driver")
-        if group.match and own and not any(job.kind is JobKind.MATCH for job in jobs):
+        if group.match and own and not matched:
             later = f"; jobs of {', '.join(group.take_from)} join as they start" if group.take_from else ""
             gaps.append(f"no process matches its rules{later}")
         if own and group.cpus:

@@ -16,6 +16,7 @@ class Claims(NamedTuple):
     in_place: dict[str, list[Cgroup]]  # by group
     notes: dict[str, list[str]]
     absent: dict[str, list[str]]  # not running, and either named without a glob or `dormant`
+    misplaced: dict[str, list[Cgroup]]  # in another group's slice
 
 
 class TimerClaims(NamedTuple):
@@ -41,12 +42,17 @@ def claim_with_timers(
     homes: Mapping[str, str],
     vital: list[str],
     timers: Sequence[Timer],
+    adopted: Mapping[str, str] = {},
+    tops: Collection[str] = (),
 ) -> tuple[Claims, TimerClaims]:
-    """A timer's unit goes to the same group between its runs as during them."""
-    claims = Claims(defaultdict(list), defaultdict(list), defaultdict(list))
+    """A timer's unit goes to the same group between its runs as during them.
+
+    `adopted` gives the group of each service whose main process has joined one.
+    """
+    claims = Claims(defaultdict(list), defaultdict(list), defaultdict(list), defaultdict(list))
     timed = TimerClaims(defaultdict(list), defaultdict(list))
     known = {timer.unit: Cgroup(timer.path, timer.unit) for timer in timers} | dict(running)
-    tops = {lineage(home)[0] for home in homes.values()}
+    tops = {*tops, *(lineage(home)[0] for home in homes.values())}
     taken: dict[str, str] = {}  # the group, by path
     around: dict[str, str] = dict.fromkeys(
         (a for path in vital for a in lineage(path)), "systemd or colod itself"
@@ -62,12 +68,22 @@ def claim_with_timers(
                 notes.append(f"no running unit matches {pattern}")
                 claims.absent[name] += [] if is_glob(pattern) else [pattern]
             found |= {known[unit].path: unit for unit in units}
+        found |= {
+            known[unit].path: unit for unit, group in adopted.items() if group == name and unit in running
+        }
         for path, unit in sorted(found.items()):
             holder = next((taken[level] for level in lineage(path) if level in taken), None)
             cgroup = msgspec.structs.replace(known[unit], be=group.qos is Qos.BE)
             if lineage(path)[0] in tops:
-                if not is_within(path, homes.get(name, "/nowhere")) and path.count("/") > 2:
-                    notes.append(f"{unit} runs in another group's slice, and belongs to that")
+                if holder or path.count("/") <= 2:
+                    continue
+                taken[path] = name
+                if not is_within(path, homes.get(name, "/nowhere")):
+                    claims.misplaced[name].append(cgroup)
+                    notes.append(
+                        f"{unit} has Slice={path.split('/')[2]}, which is not this group's; "
+                        "`colodctl drop-ins` shows how to mend that"
+                    )
             elif holder:
                 if holder != name:
                     notes.append(f"{unit} belongs to group {holder}, which claims it first")

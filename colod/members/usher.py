@@ -15,6 +15,7 @@ import structlog
 from colod.events import Events
 from colod.kernel.connector import ProcessEvents
 from colod.members import cron
+from colod.members.adoption import Adoptions
 from colod.members.jobs import Jobs
 from colod.members.matcher import Matcher
 from colod.members.rules import Rules, takes_from
@@ -30,9 +31,9 @@ log = structlog.get_logger()
 class Usher:
     """Runs only while a group has both `match` and `take_from`. What it misses, the keeper finds."""
 
-    def __init__(self, jobs: Jobs, events: Events, moved: Callable[[], None]) -> None:
+    def __init__(self, jobs: Jobs, adoptions: Adoptions, events: Events, moved: Callable[[], None]) -> None:
         self._jobs = jobs
-        self._matcher = Matcher(jobs, events, dry_run=False)
+        self._matcher = Matcher(jobs, adoptions, events, dry_run=False, asks_systemd=False)
         self._moved = moved
         self._running: tuple[threading.Thread, int] | None = None  # with the descriptor that ends it
         self._sessions: dict[int, bool] = {}  # whether each is worth a look
@@ -40,7 +41,8 @@ class Usher:
     def use(self, world: World, rules: Rules, controllers: Controllers) -> None:
         """For the keeper's thread."""
         self._newest = world, rules, controllers
-        if not any(group.match and group.take_from for group in world.config.groups.values()):
+        takes = any(group.match and group.take_from for group in world.config.groups.values())
+        if not takes or world.config.only_observes:
             self.stop()
         elif not self._running:
             with suppress(OSError):  # the keeper's own feed fails too, and status says why

@@ -157,7 +157,7 @@ class MemoryFeature(Feature):
         """What this kernel cannot do."""
         tree, top, gaps = self.context.cgroups.tree("memory"), world.layout.be, []
         if tree and tree.v1:
-            gaps += [_V1_GAPS, "a job that the kernel kills goes whole only while colod runs and evicts"]
+            gaps += [_V1_GAPS]
         if tree and top and tree.has(top.path, "memory.stat") and not tree.has(top.path, reclaim.FILE):
             gaps.append("without memory.reclaim, cold cache is not reclaimed ahead of need")
         if memory.stalled_seconds() is None:

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from colod.config import Priority
 from colod.memory import protection
 from colod.model.layout import Cgroup, World
-from colod.model.settings import MEMORY_LOW, MEMORY_MAX, MEMORY_OOM_GROUP, Property, Want
-from colod.model.standing import Standing
+from colod.model.settings import MEMORY_LOW, MEMORY_MAX, Property, Want
+from colod.model.standing import SERVICE_SCORE, Standing
 
 # The kernel adds these to a process's size in thousandths of memory. With 1000 between `prod` and the
 # lowest of BE, the smallest job goes before the largest service.
 _BE_SCORES = {Priority.FREE: 1000, Priority.BATCH: 900, Priority.MID: 800}
-_PROD_SCORE = -200
 # Of the backstop: what a priority keeps for as long as a lower one has something to give.
 _BE_SHARES = {Priority.MID: 0.5, Priority.BATCH: 0.25}
 _ACCOUNTING = Property("MemoryAccounting", "b", True, max)
@@ -53,9 +52,6 @@ def _order_be(world: World) -> Iterator[Want]:
         if group.own and group.priority and group.priority.rank < lowest:
             share = backstop(world) * _BE_SHARES[group.priority]
             yield Want(group.own, MEMORY_LOW, share, f"priority {group.priority}")
-        for job in group.jobs:
-            if not job.cgroup.path.endswith(".slice"):
-                yield Want(job.cgroup, MEMORY_OOM_GROUP, 1, "a job that the kernel kills goes whole")
 
 
 def _scores(world: World) -> Iterator[tuple[Cgroup, int]]:
@@ -65,4 +61,4 @@ def _scores(world: World) -> Iterator[tuple[Cgroup, int]]:
         yield from ((job.cgroup, _BE_SCORES[group.priority or Priority.BATCH]) for job in group.jobs)
     for group in world.layout.service_groups():
         if group.priority is Priority.PROD:
-            yield from ((job.cgroup, _PROD_SCORE) for job in group.jobs)
+            yield from ((job.cgroup, SERVICE_SCORE) for job in group.jobs)

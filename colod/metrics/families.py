@@ -170,6 +170,15 @@ def _counted(kind: str, label: str, triggers: tuple[str, ...]) -> Read:
     return lambda source: (({label: trigger}, source.events[kind, trigger]) for trigger in triggers)
 
 
+def _losses(kind: str) -> Read:
+    def read(source: Source) -> Samples:
+        counts = _at(source.tree, "own.losses") or {}
+        batch = (labels for labels, group in _groups(source) if group["qos"] == Qos.BE)
+        return ((labels, counts.get((kind, labels["group"]), 0)) for labels in batch)
+
+    return read
+
+
 _TRIGGERS = tuple(map(str, Trigger))
 _WAYS = _same("read", "write")
 _OFFERS = _same("batch", "mid")
@@ -281,6 +290,8 @@ FAMILIES = tuple(
         ("burst_raised_quotas", "Services' quotas that are raised now.", _each(_node, "burst.raised")),
         ("probes_info", "The back end in use.", _backend),
         ("group_jobs", "The group's jobs.", _each(_groups, "job_count")),
+        ("group_evictions_total", "Its jobs that were evicted.", _losses("evict.start")),
+        ("group_oom_kills_total", "Times that the kernel killed in one of its jobs.", _losses("job.oom")),
         ("group_containers", "Those that are containers.", _each(_groups, "containers.count")),
         (
             "group_containers_in_place",

@@ -82,6 +82,7 @@ class MetricsFeature(Feature):
                 own = {
                     "cpu_seconds": round(time.process_time(), 3),
                     "resident": psutil.Process().memory_info().rss,
+                    "losses": self.context.events.losses_by_group(),
                     "used": {"be": round(self._be_seconds, 3), "others": round(self._other_seconds, 3)},
                 }
                 source = Source(

@@ -1,5 +1,7 @@
 """Which cgroups belong to which group, and what the host offers."""
 
+import re
+import zlib
 from enum import StrEnum
 
 import msgspec
@@ -8,6 +10,8 @@ from colod.config import Config, Priority, Qos
 from colod.model.containers import Container
 from colod.model.timers import Timer
 from colod.model.topology import Seat, Topology
+
+_COPY = re.compile(r"[/-]from_\w*_[0-9a-f]{8}(\.slice)?$")
 
 
 class Cgroup(msgspec.Struct, frozen=True):
@@ -33,6 +37,8 @@ class Job(msgspec.Struct, frozen=True):
     kind: JobKind
     cgroup: Cgroup
     container: Container | None = None
+    label: str = ""  # what its owner calls it
+    part_of: str = ""  # the cgroup of the job whose work it is, which went through a login session
 
 
 class GroupLayout(msgspec.Struct, frozen=True):
@@ -46,6 +52,7 @@ class GroupLayout(msgspec.Struct, frozen=True):
     absent: tuple[str, ...] = ()  # units that are not running, and are named without a glob or `dormant`
     dormant: tuple[Cgroup, ...] = ()  # units that will be in place once their timer fires
     timers: tuple[Timer, ...] = ()  # those that start its units
+    misplaced: tuple[Cgroup, ...] = ()  # units that it names, whose `Slice=` is another group's
 
     @property
     def cgroups(self) -> tuple[Cgroup, ...]:
@@ -125,3 +132,24 @@ def lineage(path: str) -> list[str]:
     """The path and its ancestors, outermost first, without the root."""
     parts = path.split("/")
     return ["/".join(parts[:end]) for end in range(2, len(parts) + 1) if parts[end - 1]]
+
+
+def unit_path(path: str) -> str | None:
+    """The cgroup of the system's service or scope that holds this one."""
+    below_slices = next((level for level in lineage(path) if not level.endswith(".slice")), "")
+    return below_slices if below_slices.endswith((".service", ".scope")) else None
+
+
+def copy_name(source: str) -> str:
+    """Names the cgroup that stands between a group and its jobs, with the limits of the one at `source`."""
+    stem = re.sub(r"[^A-Za-z0-9]", "_", source.rpartition("/")[2].rsplit(".", 1)[0])[:24]
+    return f"from_{stem}_{zlib.crc32(source.encode(errors='replace')):08x}"
+
+
+def is_copy(path: str) -> bool:
+    return path.count("/") > 2 and bool(_COPY.search(path))
+
+
+def job_path(path: str) -> str | None:
+    """For a cgroup in colod's own tree, that of the job which holds it."""
+    return next((level for level in lineage(path)[2:] if not is_copy(level)), None)

@@ -170,6 +170,18 @@ MEMORY_MAX = Setting(
     blocking=True,
 )
 MEMORY_HIGH = Setting("memory.high", "memory", (), codecs.MemoryLimit(), math.inf, blocking=True)
+MEMORY_SWAP_MAX = Setting(
+    "memory.swap.max", "memory", (), codecs.MemoryLimit(), math.inf, _limit("MemorySwapMax")
+)
+MEMORY_ZSWAP_MAX = replace(MEMORY_SWAP_MAX, name="memory.zswap.max", property=_limit("MemoryZSwapMax"))
+# v1 limits swap only together with memory. It refuses a value below the limit on memory alone.
+MEMORY_AND_SWAP_MAX = replace(
+    MEMORY_MAX,
+    name="memory.memsw.limit_in_bytes",
+    v1=("memory.memsw.limit_in_bytes",),
+    property=lambda *_: None,
+    v2=False,
+)
 MEMORY_LOW = Setting("memory.low", "memory", (), codecs.MemoryProtection(), 0.0, _protection("MemoryLow"))
 MEMORY_MIN = Setting("memory.min", "memory", (), codecs.MemoryProtection(), 0.0, _protection("MemoryMin"))
 MEMORY_OOM_GROUP = Setting("memory.oom.group", "memory", (), codecs.Integer(highest_stands=True), 0)
@@ -283,6 +295,8 @@ SETTINGS: tuple[Setting[Any], ...] = (
     PIDS_MAX,
     MEMORY_MAX,
     MEMORY_HIGH,
+    MEMORY_SWAP_MAX,
+    MEMORY_AND_SWAP_MAX,
     MEMORY_LOW,
     MEMORY_MIN,
     MEMORY_OOM_GROUP,

@@ -5,6 +5,16 @@ from typing import NamedTuple
 from colod.model.layout import Cgroup
 from colod.model.settings import Property, Want
 
+SERVICE_SCORE = -200  # `oom_score_adj` of the `prod` services
+
+
+class Deferred(NamedTuple):
+    """A hard limit that waits until what its cgroup holds fits under it."""
+
+    want: Want
+    held: int
+    least: int  # that it has held while the limit waited
+
 
 class Controllers(NamedTuple):
     """The cgroup controllers that colod's own cgroups must be in, by class."""

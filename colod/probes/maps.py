@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from colod.probes.syscalls import syscall
+from colod.kernel.syscalls import syscall
 
 _LOOKUP, _UPDATE, _DELETE = 1, 2, 3
 _ELEMENT = struct.Struct("=I4xQQQ")  # bpf_attr: map, key, value, flags

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from colod.kernel.syscalls import syscall
 from colod.probes.backend import Unavailable
 from colod.probes.maps import possible_cpus
-from colod.probes.syscalls import syscall
 
 _ATTRIBUTES = struct.Struct("=IIQ16xQ24x")  # perf_event_attr: type, size, config, read_format
 _READING = struct.Struct("=QQQ")  # value, time enabled, time running

@@ -14,7 +14,7 @@ from colod.model.layout import Cgroup, Job, JobKind
 from colod.replay.track import GAP_SECONDS, Stage
 
 _JOBS_SECONDS = 120.0  # an older weighing of the jobs names no victim
-_REPLAYED = frozenset(Trigger) - {Trigger.OOM, Trigger.MANUAL}
+_REPLAYED = frozenset(Trigger) - {Trigger.LIMIT, Trigger.MANUAL}
 
 
 @dataclass
@@ -99,7 +99,9 @@ class Evictions:
             if action_for(config, size.group) is not OnStarvation.WAIT if for_cpu else not group.evict_exempt:
                 job = Job(size.name, size.group, JobKind.RUN, Cgroup(size.name))
                 candidates.append(
-                    Candidate(job, order_of(config, job), size.frees, size.cpu_seconds, size.stalled)
+                    Candidate(
+                        job, order_of(config, job), size.frees, size.cpu_seconds, size.stalled, size.blame
+                    )
                 )
         amount = min(need.amount, sum(each.frees for each in candidates)) if for_cpu else need.amount
         victim = choose(candidates, amount, need.least)

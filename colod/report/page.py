@@ -199,8 +199,16 @@ def render(summary: Summary, warnings: Sequence[str]) -> str:
     if observed := sorted({feature for node in nodes for feature in node.observed}):
         text = f"For some or all of this time, the decisions of {', '.join(observed)} were not applied."
         notes.append(tag("p", text))
-    evictions = [(clock_text(e.at), e.data.get("trigger"), e.message) for e in summary.evictions]
-    decided = sum(summary.counts[f"evict.{kind}"] for kind in ("start", "freeze", "would"))
+    evictions = [
+        (
+            clock_text(e.at),
+            *map(e.data.get, ("group", "user", "program")),
+            e.data.get("trigger", "oom"),
+            e.message,
+        )
+        for e in summary.evictions
+    ]
+    decided = sum(summary.counts[kind] for kind in ("evict.start", "evict.freeze", "evict.would", "job.oom"))
     incidents = [(clock_text(i.at), i.service, _symptom(i), _suspects(i), i.id) for i in summary.incidents]
     body = tag(
         "body",
@@ -214,7 +222,7 @@ def render(summary: Summary, warnings: Sequence[str]) -> str:
         _memory(summary, nodes),
         *_devices(summary),
         _groups(summary),
-        _listing("Evictions", ("Time", "Trigger", "What"), evictions, decided),
+        _listing("Evictions", ("Time", "Group", "User", "Program", "Trigger", "What"), evictions, decided),
         _listing(
             "Incidents", ("Time", "Service", "What", "Suspects", "ID"), incidents, summary.counts["incidents"]
         ),

@@ -55,7 +55,7 @@ def summarise(reader: Reader, span: Range) -> Summary:
     summary.host = reader.host
     for event in reader.rows("events", *span):
         summary.counts[event.kind] += 1
-        if event.kind in ("evict.start", "evict.freeze", "evict.would"):
+        if event.kind in ("evict.start", "evict.freeze", "evict.would", "job.oom"):
             summary.evictions.append(event)
     for incident in reader.rows("incidents", *span):
         summary.counts["incidents"] += 1

@@ -4,7 +4,7 @@ import os
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -44,9 +44,14 @@ class _NoSuchJobError(BusError):
     pass
 
 
+class _NoSuchPropertyError(BusError):
+    pass
+
+
 _ERRORS = {
     f"{NAME}.NoSuchUnit": NoSuchUnitError,
     "org.freedesktop.DBus.Error.UnknownObject": NoSuchUnitError,
+    "org.freedesktop.DBus.Error.UnknownProperty": _NoSuchPropertyError,
     f"{NAME}.NoSuchJob": _NoSuchJobError,
 }
 
@@ -77,9 +82,19 @@ class Systemd:
 
     def load(self, unit: str, name: str, interface: str = "") -> Any:
         """The same of any unit: systemd reads its files if it has to, and gives defaults if there are none."""
-        label = re.sub(r"[^A-Za-z0-9]|^\d", lambda found: f"_{ord(found[0]):02x}", unit)
-        kind = interface or unit.rpartition(".")[2].capitalize()
-        return self._get(f"{MANAGER.object_path}/unit/{label}", f"{NAME}.{kind}", name)
+        return self._get(*_address(unit, interface), name)
+
+    def read(self, unit: str, names: Iterable[str]) -> dict[str, Property]:
+        """Several properties, as `load` does, but for those that this systemd lacks."""
+        found = {}
+        for name in names:
+            with suppress(_NoSuchPropertyError):
+                found[name] = self._property(*_address(unit), name)
+        return found
+
+    def invocation(self, unit: str) -> str:
+        """The id of a unit's present or last run."""
+        return bytes(self.load(unit, "InvocationID", "Unit")).hex()
 
     def unit_folders(self) -> list[str]:
         return list(self._get(MANAGER.object_path, MANAGER.interface, "UnitPath"))
@@ -91,9 +106,26 @@ class Systemd:
     def start(self, unit: str) -> None:
         self._await(*self.call("StartUnit", "ss", unit, "replace"))
 
-    def start_transient(self, unit: str, properties: Sequence[Property]) -> None:
+    def start_transient(self, unit: str, properties: Sequence[Property], alone: bool = False) -> None:
+        """If `alone`, it neither starts nor waits for the units that it depends on."""
+        mode = "ignore-dependencies" if alone else "fail"
         self._await(
-            *self.call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", _variants(properties), [])
+            *self.call("StartTransientUnit", "ssa(sv)a(sa(sv))", unit, mode, _variants(properties), [])
+        )
+
+    def start_anchor(self, unit: str, parent: str, properties: Sequence[Property]) -> None:
+        """Starts a service without processes, whose needs keep cgroup controllers on in the slice `parent`."""
+        common = [
+            Property("Description", "s", "Keeps cgroup controllers on for colod"),
+            Property("Slice", "s", parent),
+            Property("Type", "s", "oneshot"),
+            Property("RemainAfterExit", "b", True),
+            Property("DefaultDependencies", "b", False),
+            Property("CollectMode", "s", "inactive-or-failed"),
+            Property("ExecStart", "a(sasb)", [("/bin/true", ["true"], False)]),
+        ]
+        self.call(
+            "StartTransientUnit", "ssa(sv)a(sa(sv))", unit, "fail", _variants([*common, *properties]), []
         )
 
     def stop_alone(self, unit: str) -> None:
@@ -108,9 +140,13 @@ class Systemd:
         return self._send(new_method_call(MANAGER, method, signature, arguments), method)
 
     def _get(self, path: str, interface: str, name: str) -> Any:
-        address = DBusAddress(path, NAME, "org.freedesktop.DBus.Properties")
-        ((_, value),) = self._send(new_method_call(address, "Get", "ss", (interface, name)), name)
+        value = self._property(path, interface, name).value
         return list(value) if isinstance(value, bytes) else value
+
+    def _property(self, path: str, interface: str, name: str) -> Property:
+        address = DBusAddress(path, NAME, "org.freedesktop.DBus.Properties")
+        (variant,) = self._send(new_method_call(address, "Get", "ss", (interface, name)), name)
+        return Property(name, *variant)
 
     def _await(self, job: str) -> None:
         deadline, pause = time.monotonic() + TIMEOUT, 0.001
@@ -138,6 +174,15 @@ class Systemd:
                 if fresh or not retry or isinstance(error, TimeoutError):
                     raise BusError(f"systemd did not answer {what}: {error!r}", "check dbus") from None
         return self._send(message, what, retry=False)
+
+
+def _address(unit: str, interface: str = "") -> tuple[str, str]:
+    """A unit's object, and by default the interface of its own type."""
+    label = re.sub(r"[^A-Za-z0-9]|^\d", lambda found: f"_{ord(found[0]):02x}", unit)
+    return (
+        f"{MANAGER.object_path}/unit/{label}",
+        f"{NAME}.{interface or unit.rpartition('.')[2].capitalize()}",
+    )
 
 
 def _variants(properties: Sequence[Property]) -> list[tuple[str, tuple[str, Any]]]:

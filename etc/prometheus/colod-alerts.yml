@@ -60,6 +60,17 @@ groups:
           summary: "{{ $labels.group }} on {{ $labels.instance }} waits for memory"
           description: See `colodctl incidents`, and the service's own memory limit.
 
+      - alert: ColodJobLost
+        # The last part is for groups beyond metrics.max_groups, which have no series of their own.
+        expr: >-
+          sum without (qos) (increase(colod_group_evictions_total[1h])) > 0
+          or sum without (qos) (increase(colod_group_oom_kills_total[1h])) > 0
+          or on (instance) sum without (trigger) (increase(colod_evictions_total[1h])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A batch job on {{ $labels.instance }} was ended before it had finished
+          description: Its group is "{{ $labels.group }}". `colodctl events --kind evict` or `--kind job.oom` names it.
+
       - alert: ColodEvictsOften
         expr: sum without (trigger) (increase(colod_evictions_total{trigger!="manual"}[1h])) > 5
         labels: {severity: warning}

@@ -129,7 +129,8 @@ def test_a_unit_that_a_group_names_is_not_taken_from_as_it_starts(colod, start, 
         '[groups.etl]\nqos = "BE"\nmatch = [{ name = "worker" }]\ntake_from = ["*"]\n'
     )
     named, other = units.start("shop.service", command), units.start("other.service", command)
-    until(lambda: group_of(colod, other) == "etl")
+    until(lambda: [job["name"] for job in colod.group("etl")["jobs"]] == ["other.service"])
+    assert kernel.cgroup_of(other) == "/system.slice/other.service"
     assert kernel.cgroup_of(named) == "/system.slice/shop.service"
     until(lambda: colod.group("web")["job_count"] == 1)
 

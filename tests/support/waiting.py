@@ -25,7 +25,8 @@ def holds(check, seconds=2.0, every=0.1):
     deadline, tries = time.monotonic() + seconds, 0
     while tries < 3 or time.monotonic() < deadline:
         tries += 1
-        assert (result := check()), f"try {tries} of {_name(check)} gave {result!r}"
+        result = check()
+        assert result, f"try {tries} of {_name(check)} gave {result!r}"
         time.sleep(every)
     return result
 

@@ -24,7 +24,7 @@ tests:
       - {series: 'colod_group_pressure_ratio{instance="sick", group="web", qos="LS", resource="memory"}', values: 0.2x300}
       - {series: 'colod_group_pressure_ratio{instance="well", group="etl", qos="BE", resource="memory"}', values: 0.2x300}
       - {series: 'colod_evictions_total{instance="sick", trigger="watermark"}', values: 0+1x300}
-      - {series: 'colod_evictions_total{instance="well", trigger="manual"}', values: 0+1x300}
+      - {series: 'colod_evictions_total{instance="well", trigger="manual"}', values: 0x100 1x200}
       - {series: 'colod_events_total{instance="sick", kind="memory.oom"}', values: 0x290 1x10}
       - {series: 'colod_events_total{instance="well", kind="memory.oom"}', values: 1x300}
       - {series: 'colod_drift_repairs_total{instance="sick", setting="cpu.max"}', values: 0+60x300}
@@ -32,4 +32,18 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 5h
-        exp_samples: [{labels: '{instance="sick"}', value: 10}]
+        exp_samples: [{labels: '{instance="sick"}', value: 11}]
+
+  # One lost job is enough, however it was lost.
+  - interval: 1m
+    input_series:
+      - {series: 'colod_evictions_total{instance="a", trigger="manual"}', values: 0x50 1x10}
+      - {series: 'colod_group_evictions_total{instance="a", group="etl", qos="BE"}', values: 0x50 1x10}
+      - {series: 'colod_group_evictions_total{instance="a", group="ci", qos="BE"}', values: 0x60}
+      - {series: 'colod_group_oom_kills_total{instance="b", group="ci", qos="BE"}', values: 0x50 1x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance, group) (ALERTS{alertstate="firing"})
+        eval_time: 55m
+        exp_samples:
+          - {labels: '{alertname="ColodJobLost", instance="a", group="etl"}', value: 1}
+          - {labels: '{alertname="ColodJobLost", instance="b", group="ci"}', value: 1}

@@ -13,14 +13,15 @@ def test_a_hung_bus_costs_a_pass_one_wait_and_ended_jobs_still_go(tmp_path, monk
     asked, journal = [], Journal(tmp_path / "journal")
     monkeypatch.setattr(jobs, "time", SimpleNamespace(monotonic=lambda: len(asked) * TIMEOUT))
 
-    def hang(job, pid):
+    def hang(job, pid, properties):
         asked.append(job.path)
         raise BusError("systemd did not answer")
 
     primary = SimpleNamespace(v1=False, key="", pids=lambda path: [] if "ended" in path else [os.getpid()])
-    cgroups = SimpleNamespace(primary=primary, locate=lambda pid: {"": "/be/etl/job"})
+    cgroups = SimpleNamespace(primary=primary, trees=[], locate=lambda pid: {"": "/be/etl/job"})
     for number, name in enumerate(("job", "job", "job", "ended")):
         journal.put(JobRecord(Cgroup(f"/be/etl/{name}"), str(number), {}, "rules", True))
-    jobs.Jobs(SimpleNamespace(cgroups=cgroups, announce=hang), journal, None).announce()
+    driver = SimpleNamespace(name="stand-in", cgroups=cgroups, announce=hang, leaves=bool)
+    jobs.Jobs(driver, journal, SimpleNamespace(systemd=None, values=None)).announce()
     assert len(asked) == 1
     assert [record.unannounced for record in journal.all(JobRecord)] == [True, True, True, False]

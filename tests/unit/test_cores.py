@@ -202,8 +202,10 @@ def test_the_drawing_names_the_holder_of_each_core():
 def test_drop_ins_are_written_only_where_asked_and_spare_other_files(tmp_path, monkeypatch, capsys):
     names = ["a.service", "b@1.service"]
     entry = {"group": "g-1", "slice": r"colod_be-g\x2d1.slice", "running": True}
-    monkeypatch.setattr(dropins, "UNIT_DIR", tmp_path)
-    monkeypatch.setattr(dropins, "call", lambda *_: {"units": [entry | {"unit": name} for name in names]})
+    monkeypatch.setattr("colod.systemd.dropins.UNIT_DIR", tmp_path)
+    monkeypatch.setattr(
+        dropins, "call", lambda *_: {"units": [entry | {"unit": name} for name in names], "kept": []}
+    )
     assert colodctl(["drop-ins"]) == 0 and colodctl(["drop-ins", "--install", "a", "typo"]) == 2
     assert "typo.service needs no drop-in" in capsys.readouterr().err and not list(tmp_path.iterdir())
     assert colodctl(["drop-ins", "--install", "a"]) == colodctl(["drop-ins", "--install", "a"]) == 0

@@ -74,7 +74,10 @@ def test_the_first_format_keeps_its_meaning_and_the_manual_describes_every_field
     assert not warnings
     for row, (_, at, *values), names in zip(rows, stored, VERSION_1[stream].values(), strict=True):
         assert row.at == ORIGIN + at
-        assert json.loads(msgspec.json.encode([getattr(row, name) for name in names.split()[1:]])) == values
+        found = json.loads(msgspec.json.encode([getattr(row, name) for name in names.split()[1:]]))
+        assert found == (
+            ["memory", [[*values[1][0], 0.0]]] if names.endswith(" jobs") else values
+        )  # no blame
     manual = (ETC.parent / "docs/history-format.md").read_text()
     for kind in get_args(STREAMS[stream]) or [STREAMS[stream]]:
         assert f"| `{kind.__struct_config__.tag}` | `{' '.join(kind.__struct_fields__)}` |" in manual

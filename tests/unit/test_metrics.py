@@ -47,7 +47,7 @@ def page(count, name="d"):
 
 def test_series_are_bounded_services_come_first_and_the_unknown_is_absent():
     many, most = samples(page(200)), samples(page(1000))
-    assert len(many) == len(most) < 400
+    assert len(many) == len(most) < 600
     assert (most['colod_omitted{kind="groups"}'], most['colod_omitted{kind="disks"}']) == (900, 968)
     assert most['colod_group_runq_target_seconds{group="g0999",qos="LS"}'] == 0.001
     assert most['colod_cpu_used_cores{qos="SYSTEM"}'] == 1.5
@@ -66,7 +66,7 @@ def test_any_name_stays_a_label():
 
 def test_every_alert_fires_on_its_cause_and_on_nothing_else():
     promtool("test", "rules", Path(__file__).with_name("alerts.yml"))
-    assert RULES.read_text().count("- alert:") == 10
+    assert RULES.read_text().count("- alert:") == 11
 
 
 def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist():

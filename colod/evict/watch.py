@@ -1,0 +1,124 @@
+"""Follows each BE job: who runs it, how it grows, and whether the kernel kills in it."""
+
+import threading
+import time
+
+from colod.evict import growth, measure
+from colod.evict.identity import Identities, fields, in_words
+from colod.evict.notice import tell_units
+from colod.feature import Context
+from colod.kernel import memory
+from colod.memory.sample import Sample
+from colod.model.layout import Job, World, lineage
+from colod.worker import Worker
+
+# Jobs are weighed when this much of memory has changed hands, and the thread rests for a multiple of the cost.
+_MOVED_PERCENT, _REST_FACTOR = 0.5, 20
+# A new job's program is read again this long after it was first seen.
+_STARTED_SECONDS = 2.0
+
+
+class JobWatch:
+    """`tick` is for the loop, and reads nothing. `blame` is for the eviction thread."""
+
+    def __init__(self, context: Context, identities: Identities) -> None:
+        self.evicted: Job | None = None  # the last, whose end is no sign of a kill
+        self._context = context
+        self._identities = identities
+        self._worker = Worker("jobs")
+        self._lock = threading.Lock()
+        self._asked: tuple[World, Sample | None, int | None] | None = None
+        self._rested_at = 0.0
+        self._new: dict[Job, float] = {}  # with when each is read again
+        self._sizes: dict[Job, int] = {}
+        self._growth: dict[str, growth.Grown] = {}
+        self._weighed_at = 0.0
+        self._kills: dict[str, int] | None = None  # by cgroup: of each job, and of the top-level ones
+
+    def tick(self, world: World, sample: Sample | None, oom_kills: int | None, now: float) -> None:
+        last_world, last, last_kills = self._asked or (None, None, None)
+        moved = bool(sample) and (not last or _has_moved(last, sample or last))
+        due = (
+            world is not last_world
+            or oom_kills != last_kills
+            or (self._new and now >= min(self._new.values()))
+        )
+        if (moved or due) and now >= self._rested_at:
+            self._asked = world, sample if moved else last, oom_kills
+            self._worker.submit(lambda: self._look(world, sample if moved else None), moved)
+
+    def blame(self, world: World, sample: Sample | None) -> dict[str, float]:
+        """By cgroup."""
+        self._look(world, sample)
+        return growth.blame(self._growth)
+
+    def _look(self, world: World, sample: Sample | None) -> None:
+        with self._lock:
+            began, now, jobs = time.thread_time(), time.monotonic(), set(measure.be_jobs(world))
+            if world.config.memory.enabled:
+                self._note_kills(jobs)
+            new = {job: at for job, at in self._new.items() if job in jobs and at > now}
+            for job in jobs:
+                unsure = sample and self._identities.last(job).provisional
+                if job not in self._sizes or (job in self._new and job not in new) or unsure:
+                    self._identities.of(job)
+            self._new = new | dict.fromkeys(jobs - self._sizes.keys(), now + _STARTED_SECONDS)
+            self._sizes = {job: self._sizes.get(job, 0) for job in jobs}
+            self._identities.keep_only(jobs)
+            if sample:
+                self._weigh(sample, now)
+            self._rested_at = time.monotonic() + (time.thread_time() - began) * _REST_FACTOR
+
+    def _weigh(self, sample: Sample, now: float) -> None:
+        self._sizes = {job: measure.memory_held(self._context.cgroups, job) for job in self._sizes}
+        sizes, info = {job.cgroup.path: size for job, size in self._sizes.items()}, memory.meminfo()
+        sizes[growth.REST] = info.usable - info.available + sample.protected_cache - sum(sizes.values())
+        self._growth = growth.step(self._growth, sizes, info.usable, now - self._weighed_at)
+        self._weighed_at = now
+
+    def _note_kills(self, jobs: set[Job]) -> None:
+        """A job's count ends with its cgroup. So a kill that no job shows is that of one which has just ended."""
+        cgroups, before, total = self._context.cgroups, self._kills, memory.vmstat().oom_kills or 0
+        if before and before["/"] == total:
+            return
+        everyone = sorted(jobs | self._sizes.keys(), key=lambda job: -self._sizes.get(job, 0))
+        tops = {job: _top(job) for job in everyone}
+        paths = {*(job.cgroup.path for job in everyone), *tops.values()}
+        counts = self._kills = {path: measure.oom_kills(cgroups, path) for path in paths} | {"/": total}
+        if before is None:
+            return
+        tree = cgroups.tree("memory")
+        # On v1, a cgroup's kills are not counted above it.
+        tops = dict.fromkeys(tops, "/") if tree and tree.v1 else tops
+        unexplained = {
+            top: min(total - before["/"], counts[top] - before.get(top, 0)) for top in tops.values()
+        }
+        ended = [job for job in everyone if cgroups.primary.inode(job.cgroup.path) != job.cgroup.inode]
+        for job in (job for job in everyone if job not in ended):
+            if (
+                count := min(total - before["/"], counts[job.cgroup.path] - before.get(job.cgroup.path, 0))
+            ) > 0:
+                unexplained[tops[job]] -= count
+                self._record(job, count)
+        for job in ended:
+            if unexplained[tops[job]] > 0 and job != self.evicted:
+                unexplained[tops[job]] -= 1
+                self._record(job, 1)
+
+    def _record(self, job: Job, count: int) -> None:
+        identity = self._identities.last(job)
+        what = "a process" if count == 1 else f"{count} processes"
+        message = f"the kernel's OOM killer ended {what} of {in_words(job, identity)}"
+        self._context.events.record(
+            "job.oom", message, level="warning", **fields(job, identity), cgroup=job.cgroup.path, count=count
+        )
+        tell_units(self._context, job, message)
+
+
+def _top(job: Job) -> str:
+    return lineage(job.cgroup.path)[0]
+
+
+def _has_moved(last: Sample, sample: Sample) -> bool:
+    changes = (sample.be_fixed - last.be_fixed, sample.headroom - last.headroom)
+    return max(map(abs, changes)) >= sample.share(_MOVED_PERCENT)
