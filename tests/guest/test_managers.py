@@ -93,7 +93,7 @@ def test_the_bridges_unit_and_the_hook_move_only_the_managers_descendants(colod,
     assert (show("colod-yarn", "Result"), show("colod-yarn", "NRestarts")) == ("success", "0")
     assert "offers 8192 MB" in output("runuser", "-u", "yarn", "--", "/usr/local/bin/colod-yarn", "release")
     systemctl("stop", "nm")
-    assert len(colod.get("manager?group=yarn")["jobs"]) == 3  # they have left its unit
+    until(lambda: not colod.get("manager?group=yarn")["jobs"])  # they end with its unit, as without colod
 
 
 @pytest.mark.full

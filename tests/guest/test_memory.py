@@ -54,7 +54,7 @@ def test_standing_protection_holds_without_colod_and_is_undone(colod, units):
     assert [memory.oom_score(pid) for pid in (picky, shop, crunch, job.pid, free.pid)] == [
         -700,
         -200,
-        900,
+        50,
         900,
         1000,
     ]
@@ -62,8 +62,7 @@ def test_standing_protection_holds_without_colod_and_is_undone(colod, units):
     status, gap = colod.feature("memory"), "each unit or container in place" if kernel.V2 else "cgroup v1"
     assert status["state"] == "degraded" and gap in status["reason"], status
     if kernel.V2:
-        assert kernel.read(kernel.cgroup_of(job.pid), "memory.oom.group") == "1"
-        assert kernel.read(place, "memory.oom.group") == "1"
+        assert kernel.read(place, "memory.oom.group") == "0"  # that is for its OOMPolicy= to say
         assert protection(own)[1] > protection(colod.group("spare")["cgroup"])[1] == 0
 
     colod.process.send_signal(signal.SIGSTOP)
@@ -86,33 +85,25 @@ def test_standing_protection_holds_without_colod_and_is_undone(colod, units):
 
 @pytest.mark.guests("v1", full=["v2"])
 @pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.full)])
-def test_a_missed_tick_costs_a_whole_job_and_never_the_service(colod, driver):
+def test_a_missed_tick_costs_a_job_and_never_the_service(colod, driver):
     more = f'[groups.small]\nqos = "BE"\nmemory_limit = "40M"\n[daemon]\ndriver = "{driver}"\n'
     colod.start(config('strategy = "none"', "backstop_percent = 15") + more)
     service = Hog.start(colod, "web").do("hold", memory.percent(50))
 
-    def pair(group):
-        hog = Hog(colod.run(group, ["sh", "-c", 'sleep 1000 & exec "$@"', "sh", *HOG], **PIPES)).do("hold", 0)
-        members = (kernel.directory("", hog.cgroup) / "cgroup.procs").read_text().split()
-        assert len(members) == 2
-        return hog, lambda: not any(map(kernel.alive, members))
+    def hog(group):
+        return Hog.start(colod, group).do("hold", 0)
 
-    small, gone = pair("small")
     # Its group's limit is tighter than the backstop.
-    assert small.tell("hold", 80).process.wait(30) == -signal.SIGKILL
-    until(gone)
+    assert hog("small").tell("hold", 80).process.wait(30) == -signal.SIGKILL
 
-    greedy, gone = pair("etl")
+    greedy = hog("etl")
     colod.process.send_signal(signal.SIGSTOP)
     assert greedy.tell("hold", memory.percent(20)).process.wait(30) == -signal.SIGKILL
-    if not kernel.V2:
-        colod.process.send_signal(signal.SIGCONT)  # v1 has no group kill, so colod ends the rest
-    until(gone)
     colod.process.send_signal(signal.SIGCONT)
 
-    _, gone = pair("small")
+    small = hog("small")
     Path("/proc/sysrq-trigger").write_text("f")  # the kernel picks a victim as if the node were full
-    until(gone)
+    assert small.process.wait(30) == -signal.SIGKILL
     assert service.do("hold", 0).alive
 
     job = colod.run("etl", SLEEP)
