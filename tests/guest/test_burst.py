@@ -8,7 +8,7 @@ import pytest
 from tests.support import kernel
 from tests.support.colod import CPU_ONLY
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CONFIG = CPU_ONLY + (
     "[probes]\nenabled = false\n[burst]\nhost_percent = 100\n"
@@ -28,7 +28,7 @@ def limits(path=SHOP):
 def test_a_rise_survives_a_reload_and_an_admins_lower_quota_stands(colod, units):
     units.start("shop.service", SPIN, "CPUQuota=10%")
     colod.start(CONFIG)
-    until(lambda: limits() == (0.2, 10_000))
+    settles(lambda: limits() == (0.2, 10_000), seconds=1)
     assert show("shop.service", "CPUQuotaPerSecUSec") == "100ms"
     assert not Path("/run/systemd/system.control/shop.service.d/50-CPUQuota.conf").exists()
 
@@ -36,11 +36,11 @@ def test_a_rise_survives_a_reload_and_an_admins_lower_quota_stands(colod, units)
     systemctl("daemon-reload")
     until(lambda: limits() == (0.1, 10_000))
     colod.process.send_signal(signal.SIGCONT)
-    until(lambda: limits() == (0.2, 10_000))
+    settles(lambda: limits() == (0.2, 10_000), seconds=1)
 
     # The kernel refuses this one at first, because it is below the burst.
     systemctl("set-property", "--runtime", "shop.service", "CPUQuota=4%")
-    until(lambda: limits() == (0.08, 4_000))
+    settles(lambda: limits() == (0.08, 4_000), seconds=1)
     until(lambda: colod.feature("burst")["state"] == "active")
     assert colod.stop() == 0
     assert limits() == (0.04, 0)
@@ -53,9 +53,9 @@ def test_a_slice_bounds_the_rise_and_changes_made_after_a_crash_stand(colod, uni
     units.start("shop.service", SPIN, "CPUQuota=10%", "Slice=small.slice")
     path = "/small.slice/shop.service"
     colod.start(CONFIG)
-    until(lambda: limits(path) == (0.15, 10_000))
+    settles(lambda: limits(path) == (0.15, 10_000), seconds=1)
     kernel.write(path, "cpu.max" if kernel.V2 else "cpu.cfs_quota_us", "12000")
-    until(lambda: limits(path) == (0.15, 12_000))
+    settles(lambda: limits(path) == (0.15, 12_000), seconds=1)
     colod.reload(CONFIG)  # a pass of the keeper, which must not put systemd's 10% back
     assert colod.group("web")["burst"][0]["quota"] == 0.12
     assert limits(path)[1] == 12_000

@@ -15,7 +15,7 @@ from tests.support.net_cases import is_free, net, obeys
 from tests.support.network import HOST, HOST6, MBIT, PEER, PEER6, Namespace, addressed
 from tests.support.traffic import Traffic
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -100,7 +100,7 @@ def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod,
     for container in (web, limited, hog):
         container.do(SPIN, SPIN)
     until(lambda: all(len(each.pids()) == 3 for each in (web, limited, hog)))
-    until(
+    settles(
         lambda: (
             (used := kernel.cores_used(web.pids(), limited.pids() + hog.pids(), seconds=1))[0]
             > 4 * used[1] + 1

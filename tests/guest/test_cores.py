@@ -15,7 +15,7 @@ from tests.support import cores, kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.memory import PIPES, Hog
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 ALL, NODE_0, NODE_1 = set(range(8)), {0, 1, 2, 3}, {4, 5, 6, 7}
 BASE = "".join(f"[{table}]\nenabled = false\n" for table in ("probes", "evict", "io", "net")) + (
@@ -38,12 +38,12 @@ def config(
     )
 
 
-def has(pid, cpus):
+def has(pid, cpus, wait=settles):
     def check():
         assert cpus_of(pid) == cpus
         return True
 
-    until(check)
+    wait(check)
 
 
 def is_in_state(colod, state, word=""):
@@ -64,7 +64,7 @@ def alone(cpus, *pids):
         } == {}
         return True
 
-    until(check)
+    settles(check)
 
 
 def lies_on(node, hog, mib):
@@ -73,7 +73,7 @@ def lies_on(node, hog, mib):
         assert pages[node] >= mib and pages[1 - node] < 1, pages
         return True
 
-    until(check)
+    settles(check)
 
 
 @pytest.fixture(autouse=True)
@@ -251,9 +251,9 @@ def test_an_lsr_process_keeps_its_pinning_while_be_is_resized_a_hundred_times(co
     service, job = colod.run("db", ["taskset", "-c", "7", *SLEEP]).pid, colod.run("etl", SLEEP).pid
     has(service, {7})
     for _ in range(50):
-        has(job, ALL - {6, 7})
+        has(job, ALL - {6, 7}, wait=until)
         colod.post("pause")
-        has(job, ALL)
+        has(job, ALL, wait=until)
         colod.post("resume")
     assert cpus_of(service) == {7}
 
@@ -304,7 +304,7 @@ def test_be_leaves_the_core_and_then_the_node_of_a_busy_service(colod):
             assert all(cpu ^ 1 in mask for cpu in mask)
             return True
 
-        until(check)
+        settles(check)
 
     avoids({2, 3}, NODE_1)
     os.sched_setaffinity(service, {5})
@@ -313,7 +313,7 @@ def test_be_leaves_the_core_and_then_the_node_of_a_busy_service(colod):
 
     colod.reload(config(cores='smt = "off"\nnode_percent = 60'))  # 2.4 CPUs, less the service's
     avoids(NODE_1, NODE_0)
-    until(lambda: colod.get("topology")["nodes"][1]["cpu_headroom"] < 1.9)
+    settles(lambda: colod.get("topology")["nodes"][1]["cpu_headroom"] < 1.9)
     os.kill(service, signal.SIGSTOP)
     has(job, ALL)
 
@@ -352,7 +352,7 @@ def test_be_is_moved_off_a_services_node_while_the_host_has_room(colod):
     )
 
     db.do("hold", 0)
-    until(lambda: "Mems_allowed_list:\t0-1" in Path(f"/proc/{job.pid}/status").read_text())
+    settles(lambda: "Mems_allowed_list:\t0-1" in Path(f"/proc/{job.pid}/status").read_text())
     is_in_state(colod, "active", "each NUMA node keeps headroom")
 
     most = int(cores.node_mib(1, "MemTotal") * 0.81)

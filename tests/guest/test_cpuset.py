@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.colod import CPU_ONLY, SLEEP, SPIN
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 ALL = set(range(8))
 GROUPS = '[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
@@ -36,7 +36,7 @@ def test_be_follows_the_formula_through_three_sizes_and_back(colod):
     for load, size in ((0, 3), (1, 2), (2, 1), (0, 3)):
         colod.end(*services[load:])
         services = services[:load] + [colod.run("web", SPIN) for _ in range(load - len(services))]
-        sets.append(until(lambda size=size: follows(size), timeout=120))
+        sets.append(settles(lambda size=size: follows(size), timeout=120))
     assert sets[0] > sets[1] > sets[2] < sets[3]
 
 
@@ -74,7 +74,7 @@ def test_on_v1_children_shrink_first_and_the_parent_grows_first(colod):
         kernel.write(child, "cpuset.cpus", "0-3")
     colod.reload(config(30, four))
     colod.post("resume")
-    until(lambda: len(os.sched_getaffinity(job.pid)) == 1)
+    settles(lambda: len(os.sched_getaffinity(job.pid)) == 1)
     assert kernel.read(child, "cpuset.cpus") == kernel.read(top, "cpuset.cpus")
     assert colod.feature("cpu")["state"] == "active"
     colod.kill()
@@ -85,7 +85,7 @@ def test_on_v1_children_shrink_first_and_the_parent_grows_first(colod):
 @pytest.mark.guests(full=["v2-big", "v1-big"])
 def test_a_cpu_that_goes_offline_is_dropped_and_used_again(colod):
     job = colod.start(config(30)).run("etl", SLEEP)
-    until(lambda: len(os.sched_getaffinity(job.pid)) <= 2)
+    settles(lambda: len(os.sched_getaffinity(job.pid)) <= 2)
     cpu = max(os.sched_getaffinity(job.pid))
     online, top = Path(f"/sys/devices/system/cpu/cpu{cpu}/online"), colod.top("etl")
     online.write_text("0")
@@ -99,4 +99,4 @@ def test_a_cpu_that_goes_offline_is_dropped_and_used_again(colod):
     finally:
         online.write_text("1")
     colod.post("pause")
-    until(lambda: os.sched_getaffinity(job.pid) == ALL)
+    settles(lambda: os.sched_getaffinity(job.pid) == ALL)

@@ -13,7 +13,7 @@ from tests.support import cores, disk, kernel, memory
 from tests.support.colod import CPU_AND_EVICTION, CPU_ONLY, SLEEP
 from tests.support.memory import Hog
 from tests.support.units import show
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 BE = '[groups.etl]\nqos = "BE"\n'
 
@@ -56,10 +56,12 @@ def test_every_way_of_letting_go_lifts_cpu_memory_and_disk_limits(colod, units, 
         crash,
     ):
         (colod.reload if colod.process and colod.process.poll() is None else colod.start)(config())
-        until(lambda: kernel.quota(path) <= 1.3 and disk.limit(path, drive, "riops") <= 50)
-        until(lambda: memory.ceiling(path) < memory.percent(89) and memory.oom_score(main) == 900)
+        settles(lambda: kernel.quota(path) <= 1.3 and disk.limit(path, drive, "riops") <= 50, seconds=1)
+        settles(
+            lambda: memory.ceiling(path) < memory.percent(89) and memory.oom_score(main) == 900, seconds=1
+        )
         let_go()
-        until(is_back)
+        settles(is_back, seconds=1)
 
 
 @pytest.mark.guests(full=["v2"])

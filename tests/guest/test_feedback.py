@@ -15,7 +15,7 @@ from tests.support import kernel
 from tests.support.colod import SPIN
 from tests.support.feedback_cases import GROUPS, LoopCases, following_probes
 from tests.support.units import systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 
 @pytest.mark.guests(full=["v2", "v1"])
@@ -63,7 +63,7 @@ def watches_a_unit_in_place(config, units, backend):
     assert "not permitted" not in probes["cpi_absent"]
     assert status()["groups"][0]["runq_p99_us"] is None
     units.start("shop.service", "/usr/bin/taskset -c 0 sh -c 'yes >/dev/null & yes >/dev/null'")
-    until(waits_are_seen, timeout=60, every=0.5)
+    settles(waits_are_seen, timeout=60, every=0.5)
 
 
 @pytest.mark.guests("v2", full=["v1"])

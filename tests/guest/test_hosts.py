@@ -10,7 +10,7 @@ import pytest
 from colod.errors import ColodError
 from tests.support import kernel
 from tests.support.colod import CPU_ONLY, SLEEP, SPIN
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CPU = '[cpu]\nmode = "threshold"\n'
 GROUP = '[groups.etl]\nqos = "BE"\n'
@@ -51,12 +51,12 @@ def test_on_a_full_disk_protection_goes_on_and_nothing_unrecorded_changes(colod,
             f'[daemon]\nstate_dir = "{disk}/state"\n{CPU_ONLY}{CPU}threshold_percent = 95\n{GROUP}units = "late"'
         )
         job = colod.run("etl", SLEEP)
-        until(lambda: 0.5 < kernel.effective_quota(job.pid) < math.inf)
+        settles(lambda: 0.5 < kernel.effective_quota(job.pid) < math.inf)
         with suppress(OSError):
             (disk / "filler").write_bytes(bytes(2**20))
 
         hogs = [colod.spawn(SPIN) for _ in range(2)]
-        until(lambda: kernel.effective_quota(job.pid) == pytest.approx(0.1))
+        settles(lambda: kernel.effective_quota(job.pid) == pytest.approx(0.1))
         colod.end(*hogs)
         late = units.start("late.service", "/bin/sleep 1000")
         until(lambda: "undo journal" in colod.feature("cpu")["reason"])
@@ -86,7 +86,7 @@ def test_a_controller_that_appears_later_is_used_without_a_restart(colod):
         job = colod.start(f'{CPU}policy = "cpuset"\n{GROUP}').run("etl", SLEEP)
         assert colod.feature("cpu")["state"] == "degraded"
         assert "cpuset cgroup controller is not available" in colod.feature("cpu")["reason"]
-        until(lambda: kernel.effective_quota(job.pid) < math.inf)
+        settles(lambda: kernel.effective_quota(job.pid) < math.inf)
     finally:
         subprocess.run(["mount", "-t", "cgroup", "-o", "cpuset", "cgroup", mount], check=True)
     until(lambda: colod.feature("cpu")["state"] == "active" and kernel.cgroup_of(job.pid, "cpuset") != "/")

@@ -9,7 +9,7 @@ import pytest
 from tests.support import fuse, kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.resctrl import AMD, INTEL, Resctrl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 QUIET = "".join(f"[{table}]\nenabled = false\n" for table in ("memory", "evict", "io", "net"))
 GROUPS = '[probes]\nbackend = "schedstat"\n[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
@@ -129,7 +129,7 @@ def test_counters_move_the_share_and_calm_brings_it_back(mounts, colod):
     colod.command = lambda *flags: [*program, "--config", str(colod.config), *flags]
     colod.start(config(root, 'mode = "feedback"', 'calm = "1s"', "be = { cache_percent = 80 }"))
     colod.run("etl", SPIN)
-    until(lambda: tree.values.get(be) == each(INTEL, 0xFF, 100))
+    settles(lambda: tree.values.get(be) == each(INTEL, 0xFF, 100))
     ticks(16)
     counters(1.6, 0.003)
     until(lambda: tree.values[be]["L3"][0] < 0xFF)
@@ -139,11 +139,11 @@ def test_counters_move_the_share_and_calm_brings_it_back(mounts, colod):
         >= {"cache_percent": 40, "bandwidth_percent": 100}.items()
     )
     until(lambda: colod.events("resctrl.helped"))
-    until(lambda: tree.values[be] == each(INTEL, 0xFF, 100), timeout=90)
+    settles(lambda: tree.values[be] == each(INTEL, 0xFF, 100), timeout=90)
 
     counters(1.6, 0.001)
     until(lambda: tree.values[be]["MB"][0] < 100)
     assert tree.values[be]["L3"][0] == 0xFF
     colod.post("pause")
-    until(lambda: tree.values[be] == each(INTEL, 0xFF, 100))
+    settles(lambda: tree.values[be] == each(INTEL, 0xFF, 100))
     assert not tree.refusals

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import kernel, memory
 from tests.support.colod import SLEEP, SPIN
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 
 def config(policy, threshold, *lines):
@@ -57,7 +57,7 @@ def test_starvation_is_judged_from_the_effective_limit_under_each_policy(colod):
     assert data["cpu_limit"] == pytest.approx(1, abs=0.1)
 
     colod.reload(config("cfs_quota", 25, 'starvation_percent = 15\non_starvation = "evict"', groups))
-    until(lambda: colod.feature("evict")["cpu_wanted"] == 3, every=0.3)
+    settles(lambda: colod.feature("evict")["cpu_wanted"] == 3, every=0.3)
     ticks = colod.status()["ticks"]
     until(lambda: colod.status()["ticks"] > ticks + 10, every=0.3)
     assert colod.events("evict.start")[-1]["data"]["cpu_limit"] == pytest.approx(0.5, abs=0.05)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.colod import SPIN
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 QUOTA, BURST = ("cpu.max", "cpu.max.burst") if kernel.V2 else ("cpu.cfs_quota_us", "cpu.cfs_burst_us")
 
@@ -26,7 +26,7 @@ def reaches(colod, path, *expected):
         assert limits(path) == expected, colod.feature("burst")
         return True
 
-    until(check, timeout=20)
+    settles(check, timeout=20, seconds=0.5)
 
 
 def test_a_throttled_quota_rises_within_bounds_and_every_change_by_the_admin_stands(colod):
@@ -39,7 +39,7 @@ def test_a_throttled_quota_rises_within_bounds_and_every_change_by_the_admin_sta
 
     kernel.write(web, QUOTA, "10000")
     reaches(colod, web, 0.2, 10_000)
-    until(lambda: kernel.cores_used([service.pid], seconds=0.5)[0] > 0.16)
+    settles(lambda: kernel.cores_used([service.pid], seconds=0.5)[0] > 0.16, seconds=1)
     assert limits(plain) == (0.05, 0)
     assert colod.events("burst.rise")[0]["data"].items() >= {"group": "web", "quota": 0.1}.items()
     service.send_signal(signal.SIGSTOP)
@@ -65,7 +65,7 @@ def test_a_rise_needs_room_and_observing_changes_nothing(colod):
     web = colod.group("web")["cgroup"]
     kernel.write(web, QUOTA, "10000")
     colod.run("web", SPIN)
-    until(lambda: colod.group("web")["burst"] == [{"cgroup": web, "quota": 0.1, "extra": 0.1}])
+    settles(lambda: colod.group("web")["burst"] == [{"cgroup": web, "quota": 0.1, "extra": 0.1}], seconds=1)
     assert (limits(web), colod.feature("burst")["state"]) == ((0.1, 0), "observing")
     colod.reload(config("host_percent = 100"))
     reaches(colod, web, 0.2, 10_000)

@@ -9,7 +9,7 @@ from colod.config import load
 from colod.cpulist import format_cpus, parse_cpus
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN
-from tests.support.waiting import until
+from tests.support.waiting import settles
 
 CONFIG = """[cpu]
 mode = "threshold"
@@ -38,20 +38,23 @@ def test_be_borrows_quiet_cores_and_leaves_busy_ones(colod):
     unpinned = ["taskset", "-c", format_cpus(range(os.cpu_count()))]
     reserved, everything = parse_cpus(colod.group("db")["reserved_cpus"]), parse_cpus(colod.status()["cpus"])
     web, job = (colod.run(group, unpinned + SLEEP).pid for group in ("web", "etl"))
-    until(
-        lambda: os.sched_getaffinity(job) == everything and os.sched_getaffinity(web) == everything - reserved
+    settles(
+        lambda: (
+            os.sched_getaffinity(job) == everything and os.sched_getaffinity(web) == everything - reserved
+        ),
+        seconds=1,
     )
 
     busy = colod.run("db", unpinned + SPIN)
-    until(lambda: os.sched_getaffinity(job) == everything - reserved)
+    settles(lambda: os.sched_getaffinity(job) == everything - reserved, seconds=1)
     assert os.sched_getaffinity(busy.pid) == reserved
     colod.end(busy)
-    until(lambda: os.sched_getaffinity(job) == everything)
+    settles(lambda: os.sched_getaffinity(job) == everything, seconds=1)
     assert colod.feature("cores")["state"] == "active"
     assert (kernel.cgroup_of(1, "cpuset"), os.sched_getaffinity(1)) == places
 
     colod.reload(CONFIG.replace("LSR", "LSE"))
     colod.post("pause")
-    until(lambda: os.sched_getaffinity(job) == everything - reserved)
+    settles(lambda: os.sched_getaffinity(job) == everything - reserved, seconds=1)
     assert colod.stop() == 0
     assert os.sched_getaffinity(job) == os.sched_getaffinity(web) == everything

@@ -1,13 +1,14 @@
 """The feedback loop on this machine's kernel."""
 
 import math
-import time
+
+import pytest
 
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.feedback_cases import GROUPS, LoopCases, following_probes, in_kernel, pinned, start_harm
 from tests.support.probe_rig import programs_of
-from tests.support.waiting import until
+from tests.support.waiting import holds, settles, until
 
 
 class TestLoop(LoopCases):
@@ -20,12 +21,14 @@ def test_without_a_signal_the_threshold_is_fixed_and_status_says_why(colod):
     assert kernel.effective_quota(batch.pid) < math.inf
 
     colod.run("web", SLEEP)
-    until(lambda: kernel.effective_quota(batch.pid) == math.inf)
+    settles(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1)
     programs = programs_of(colod.process.pid)
 
     colod.reload("[probes]\nenabled = false\n" + GROUPS)
     until(lambda: "fixed, because the probes are disabled" in colod.feature("cpu")["reason"])
-    until(lambda: kernel.effective_quota(batch.pid) < math.inf and not any(map(in_kernel, programs)))
+    settles(
+        lambda: kernel.effective_quota(batch.pid) < math.inf and not any(map(in_kernel, programs)), seconds=1
+    )
     assert colod.feature("probes")["state"] == "off"
     assert colod.group("web")["runq_p99_us"] is None
     assert "disabled" in colod.events("cpu.mode")[-1]["message"]
@@ -48,17 +51,28 @@ def test_a_pause_ends_the_cuts(colod):
     until(lambda: colod.feature("cpu")["alarm_cuts"])
     colod.post("pause")
     until(lambda: colod.feature("cpu")["threshold_fixed"])
-    for _ in range(100):
-        assert kernel.effective_quota(batch.pid) == math.inf
-        time.sleep(0.01)
+    holds(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1, every=0.01)
+
+
+def harm_under_the_cpuset_policy(colod):
+    """Returns the batch job, and a check that BE has a single CPU."""
+    _, batch = start_harm(colod.start('[cpu]\nidle = "off"\npolicy = "cpuset"\n' + GROUPS))
+    top = colod.top("etl")
+    return batch, lambda: kernel.read(top, "cpuset.cpus").isdecimal()
 
 
 def test_under_the_cpuset_policy_lasting_harm_confines_batch(colod):
-    colod.start('[cpu]\nidle = "off"\npolicy = "cpuset"\n' + GROUPS)
-    start_harm(colod)
-    top = colod.top("etl")
-    until(lambda: kernel.read(top, "cpuset.cpus").isdecimal(), every=0.01)
+    batch, confined = harm_under_the_cpuset_policy(colod)
+    until(confined, every=0.01)
+    holds(lambda: kernel.cores_used([batch.pid], seconds=0.7)[0] < 0.35)  # half a core without the loop
     assert colod.events("cpu.alarm")
+
+
+@pytest.mark.full
+@pytest.mark.xfail(strict=True, reason="each cut ends within about a second, and BE then gets every CPU back")
+def test_under_the_cpuset_policy_batch_stays_confined_while_the_harm_lasts(colod):
+    _, confined = harm_under_the_cpuset_policy(colod)
+    settles(confined, timeout=10, seconds=3, every=0.01)
 
 
 def test_on_schedstat_a_cut_that_does_not_help_is_taken_back(colod):
@@ -69,6 +83,7 @@ def test_on_schedstat_a_cut_that_does_not_help_is_taken_back(colod):
     following_probes(colod)
     assert until(lambda: colod.events("cpu.excuse"), timeout=60)[0]["data"]["service"] == "web"
     until(lambda: kernel.effective_quota(batch.pid) == math.inf, timeout=2)
+    holds(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1)
     assert colod.events("cpu.alarm")[0]["data"]["attributed"] is False
     web = colod.group("web")
     assert web["runq_mean_us"] > 1000

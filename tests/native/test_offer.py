@@ -11,7 +11,7 @@ import pytest
 from tests.support import kernel
 from tests.support.colod import CPU_AND_EVICTION, SLEEP, SPIN, Colod, steady
 from tests.support.stream import Stream
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 NOBODY = 65534
 CPU = min(os.sched_getaffinity(0))
@@ -39,22 +39,25 @@ def test_capacity_shrinks_with_load_grows_after_calm_and_its_forecast_survives_a
     stream = Stream(colod)
     until(lambda: colod.get("capacity")["mid_cpu"] is not None, every=0.5)
     service = colod.run("web", ["taskset", "-c", str(CPU), *steady(0.8)])
-    until(
+    settles(
         lambda: (
             stream.lines("load")[-1]["verdict"] == "hot" and stream.lines("capacity")[-1]["batch_cpu"] < 0.3
-        )
+        ),
+        seconds=1,
     )
-    until(lambda: colod.get("load")["cpu"]["LS"]["now"] == pytest.approx(0.8, abs=0.2), every=0.5)
-    until(lambda: colod.get("capacity")["cpu"]["others_forecast"] > 0.75, every=0.5)
+    settles(
+        lambda: colod.get("load")["cpu"]["LS"]["now"] == pytest.approx(0.8, abs=0.2), every=0.5, seconds=1
+    )
+    settles(lambda: colod.get("capacity")["cpu"]["others_forecast"] > 0.75, every=0.5, seconds=1)
     colod.end(service)
-    until(lambda: stream.lines("load")[-1]["verdict"] == "idle", timeout=60)
+    settles(lambda: stream.lines("load")[-1]["verdict"] == "idle", timeout=60, seconds=1)
     assert colod.get("capacity")["batch_cpu"] < 0.3  # the calm has not lasted yet
     load = colod.get("load")
     assert load["cpu"]["total"]["1m"]["peak"] > 0.7 > load["cpu"]["total"]["1m"]["mean"] - 0.3
     assert load["memory"]["total"]["now"] == load["memory"]["SYSTEM"]["now"] > 0
 
     colod.reload(config.format("1s"))
-    until(lambda: stream.lines("capacity")[-1]["batch_cpu"] > 0.6, timeout=60)
+    settles(lambda: stream.lines("capacity")[-1]["batch_cpu"] > 0.6, timeout=60, seconds=1)
     until(lambda: stream.lines("heartbeat"))
     colod.kill()
     after = colod.start().get("capacity")

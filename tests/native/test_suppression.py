@@ -7,7 +7,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN, steady
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CPUS = os.cpu_count()
 CPU = '[cpu]\nmode = "threshold"\nrecover_percent = 30\n'
@@ -22,13 +22,13 @@ def test_be_follows_the_formula_as_service_load_rises_and_falls(colod):
     batch, seen = spin(colod.start(CPU + GROUPS), "etl"), []
 
     def follows():
-        others, used = kernel.others_and(batch)
+        others, used = kernel.others_and(batch, seconds=1)
         assert used == pytest.approx(max(0.05 * CPUS, 0.65 * CPUS - others), abs=0.1)
         return used
 
     for share in (0.15, 0.4, 0.9, 0.15):
         services = [colod.run("web", steady(share)) for _ in range(CPUS)]
-        seen.append(until(follows))
+        seen.append(settles(follows))
         colod.end(*services)
     assert seen[0] > seen[1] > seen[2] < seen[3]
     cut = colod.events("cpu.cut")[-1]["data"]
@@ -40,25 +40,27 @@ def test_mid_batch_and_free_share_the_ceiling_in_that_order(colod):
     names = ("mid", "batch", "free")
     colod.start(CPU + "".join(f'[groups.{name}]\nqos = "BE"\npriority = "{name}"\n' for name in names))
     free = spin(colod, "free", 2 * CPUS)
-    until(lambda: kernel.cores_used(free, seconds=1)[0] > 0.4 * CPUS)
+    settles(lambda: kernel.cores_used(free, seconds=0.5)[0] > 0.4 * CPUS, seconds=1)
     batch = spin(colod, "batch")
-    until(lambda: (used := kernel.cores_used(batch, free, seconds=1))[0] > 10 * used[1] > 0)
+    settles(lambda: (used := kernel.cores_used(batch, free, seconds=0.5))[0] > 10 * used[1] > 0, seconds=1)
     mid = spin(colod, "mid")
-    until(lambda: (used := kernel.cores_used(mid, batch + free, seconds=1))[0] > 10 * used[1] > 0)
+    settles(
+        lambda: (used := kernel.cores_used(mid, batch + free, seconds=0.5))[0] > 10 * used[1] > 0, seconds=1
+    )
 
 
 def test_one_service_wins_against_fifty_groups(colod):
     colod.start(CPU + GROUPS + "".join(f'[groups.g{n}]\nqos = "BE"\n' for n in range(50)))
     batch = [colod.run(f"g{n}", SPIN).pid for n in range(50)]
     service = spin(colod, "web")
-    until(lambda: (used := kernel.cores_used(service, batch))[0] > 10 * used[1])
+    settles(lambda: (used := kernel.cores_used(service, batch, seconds=0.7))[0] > 10 * used[1], seconds=1)
 
 
 def test_a_groups_own_limit_binds_under_the_ceiling_and_outlives_the_daemon(colod):
     batch = spin(colod.start(CPU + GROUPS + 'cpu_limit = "250m"\n'), "etl")
-    until(lambda: kernel.cores_used(batch)[0] == pytest.approx(0.25, abs=0.03))
+    settles(lambda: kernel.cores_used(batch, seconds=1)[0] == pytest.approx(0.25, abs=0.03), seconds=1)
     services = [colod.run("web", SPIN) for _ in range(CPUS)]
-    until(lambda: kernel.effective_quota(batch[0]) == pytest.approx(min(0.25, 0.05 * CPUS)))
+    settles(lambda: kernel.effective_quota(batch[0]) == pytest.approx(min(0.25, 0.05 * CPUS)), seconds=1)
     assert colod.feature("cpu")["state"] == "active"
     colod.kill()
     colod.end(*services)
@@ -69,13 +71,13 @@ def test_a_groups_own_limit_binds_under_the_ceiling_and_outlives_the_daemon(colo
 def test_the_cpuset_policy_suppresses_a_small_host_and_lets_go(colod):
     policy = CPU + 'policy = "cpuset"\nthreshold_percent = 60\n'
     batch = spin(colod.start(policy + GROUPS), "etl")
-    until(lambda: len(os.sched_getaffinity(batch[0])) <= max(1, int(0.6 * CPUS + 0.1)))
+    settles(lambda: len(os.sched_getaffinity(batch[0])) <= max(1, int(0.6 * CPUS + 0.1)), seconds=1)
     spin(colod, "web")
-    until(lambda: kernel.effective_quota(batch[0]) < 1 or CPUS >= 20)
+    settles(lambda: kernel.effective_quota(batch[0]) < 1 or CPUS >= 20, seconds=1)
     colod.reload(CPU + GROUPS)
-    until(lambda: os.sched_getaffinity(batch[0]) == os.sched_getaffinity(0))
+    settles(lambda: os.sched_getaffinity(batch[0]) == os.sched_getaffinity(0), seconds=1)
     colod.reload(policy + GROUPS)
-    until(lambda: len(os.sched_getaffinity(batch[0])) < CPUS)
+    settles(lambda: len(os.sched_getaffinity(batch[0])) < CPUS, seconds=1)
     colod.stop()
     assert os.sched_getaffinity(batch[0]) == os.sched_getaffinity(0)
     assert kernel.effective_quota(batch[0]) == math.inf
@@ -85,7 +87,7 @@ def test_node_cpus_confines_be_and_counts_only_those(colod):
     batch = spin(colod.start("[node]\ncpus = [1]\n" + CPU + GROUPS), "etl")
     colod.spawn(["taskset", "-c", "0", *SPIN])
     assert os.sched_getaffinity(batch[0]) == {1}
-    until(lambda: kernel.cores_used(batch)[0] == pytest.approx(0.65, abs=0.15))
+    settles(lambda: kernel.cores_used(batch, seconds=0.7)[0] == pytest.approx(0.65, abs=0.15), seconds=1)
     assert colod.get("capacity")["cpu"]["total"] == 1
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.colod import SLEEP
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CPU = '[cpu]\nmode = "threshold"\nthreshold_percent = 20\n'
 GROUP = '[groups.etl]\nqos = "BE"\n'
@@ -93,7 +93,7 @@ def test_a_restart_with_the_loop_off_undoes_the_crashed_one(colod, job):
 def test_switching_the_loop_off_and_on(colod, job, switch):
     top = colod.top("etl")
     colod.reload(f"{CPU}{switch}\n{GROUP}")
-    until(lambda: kernel.effective_quota(job.pid) == math.inf)
+    settles(lambda: kernel.effective_quota(job.pid) == math.inf, seconds=1)
     assert colod.feature("cpu")["state"] == ("off" if "enabled" in switch else "observing")
     if kernel.V2:
         assert kernel.read(top, "cpu.idle") == "0"
@@ -101,7 +101,7 @@ def test_switching_the_loop_off_and_on(colod, job, switch):
         assert kernel.cgroup_of(job.pid, "cpu") == kernel.cgroup_of("self", "cpu")
         assert not kernel.directory("cpu", top).exists()
     colod.reload(CPU + GROUP)
-    until(lambda: kernel.effective_quota(job.pid) < math.inf)
+    settles(lambda: kernel.effective_quota(job.pid) < math.inf, seconds=1)
     assert kernel.read(top, "cpu.idle") == "1"
 
 
@@ -146,7 +146,7 @@ def test_pause_lifts_the_ceiling_survives_a_restart_and_ends(colod, job):
     assert kernel.effective_quota(job.pid) == math.inf
     assert kernel.read(colod.top("etl"), "cpu.idle") == "1"
     assert colod.ctl("resume").returncode == 0
-    until(lambda: kernel.effective_quota(job.pid) < math.inf)
+    settles(lambda: kernel.effective_quota(job.pid) < math.inf, seconds=1)
 
 
 def test_pause_ends_at_its_time_limit(colod, job):

@@ -9,7 +9,7 @@ from colod.kernel.syscalls import syscall
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.probe_rig import programs_of
-from tests.support.waiting import until
+from tests.support.waiting import holds, settles, until
 
 GROUPS = '[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
 _PROGRAM_BY_ID = 13
@@ -49,14 +49,17 @@ class LoopCases:
         service, batch = start_harm(colod)
         until(lambda: kernel.effective_quota(batch.pid) == os.cpu_count() * 0.04, every=0.005)
         until(lambda: colod.feature("cpu")["alarm_cuts"] >= 8)
-        assert kernel.cores_used([batch.pid])[0] < 0.35  # half a core without the loop
+        holds(lambda: kernel.cores_used([batch.pid], seconds=1)[0] < 0.35)  # half a core without the loop
         web = colod.group("web")
         assert web["runq_p99_us"] > 1000
         assert web["runq_blame"]["batch"] > 0
 
         colod.end(service)
         colod.run("web", SLEEP)
-        until(lambda: kernel.effective_quota(batch.pid) == math.inf and not colod.feature("cpu")["ceiling"])
+        settles(
+            lambda: kernel.effective_quota(batch.pid) == math.inf and not colod.feature("cpu")["ceiling"],
+            seconds=1,
+        )
         first, *later = colod.events("cpu.alarm")
         assert first["data"]["service"] == "web"
         assert first["data"]["waited_us"] > first["data"]["target_us"] == 1000

@@ -10,10 +10,11 @@ import socket
 import subprocess
 import tempfile
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from tests.support.network import Namespace
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 from tests.support.yarn import write_site
 from tests.yarn.jars import jars
 
@@ -135,7 +136,7 @@ class Cluster:
         process.send_signal(sign)
         return process.wait(60)
 
-    def until(self, check, timeout=START_SECONDS):
+    def until(self, check, timeout=START_SECONDS, wait=until):
         """Gives up at once if one of the daemons has ended."""
 
         def checked():
@@ -144,9 +145,13 @@ class Cluster:
             return check()
 
         try:
-            return until(checked, timeout, every=0.4)
+            return wait(checked, timeout, every=0.4)
         except AssertionError as error:
             raise AssertionError(f"line {check.__code__.co_firstlineno}: {error}") from None
+
+    def settles(self, check):
+        """For a node's size, which has to last through several of the bridge's polls."""
+        return self.until(check, wait=partial(settles, seconds=3))
 
     def start_resourcemanager(self, name="rm", more=()):
         self.java(name, self.conf(name, more), f"{SERVER}.resourcemanager.ResourceManager")

@@ -43,9 +43,9 @@ def test_the_node_follows_the_load_and_a_job_survives_three_evictions(cluster):
     assert checked.returncode == 0 and "Add to" not in checked.stdout, checked.stdout + checked.stderr
 
     host.load(0.4)
-    cluster.until(lambda: 1 < host.size()[1] <= VCORES * 0.6 and host.size()[0] == MAX_MB)
+    cluster.settles(lambda: 1 < host.size()[1] <= VCORES * 0.6 and host.size()[0] == MAX_MB)
     host.load(0)
-    cluster.until(host.roomy)
+    cluster.settles(host.roomy)
 
     work = cluster.folder / "job"
     (work / "began").mkdir(parents=True)
@@ -64,7 +64,7 @@ def test_the_node_follows_the_load_and_a_job_survives_three_evictions(cluster):
         assert colod.prefix not in kernel.cgroup_of(cluster.processes[name].pid, "cpu")
 
     host.load(0.7)
-    cluster.until(lambda: host.size() == FLOOR and colod.get("load")["verdict"] == "hot")
+    cluster.settles(lambda: host.size() == FLOOR and colod.get("load")["verdict"] == "hot")
     assert (
         host.jobs().keys() == jobs.keys() and cluster.node()["numContainers"] == 4
     )  # shrinking ends nothing
@@ -184,7 +184,7 @@ def test_new_containers_go_to_the_quiet_host(cluster):
     for hot, quiet in (hosts, hosts[::-1]):
         quiet.load(0)
         hot.load(0.55)
-        cluster.until(lambda hot=hot, quiet=quiet: hot.size() == MINIMUM and quiet.roomy())
+        cluster.settles(lambda hot=hot, quiet=quiet: hot.size() == MINIMUM and quiet.roomy())
         before = set(quiet.jobs())
         applications = [cluster.submit("sleep 1000") for _ in range(3)]
         attempts = cluster.until(lambda names=applications: [cluster.attempt(name) for name in names])

@@ -178,7 +178,7 @@ def test_the_bridge_logs_in_over_https_and_follows_a_failover(cluster):
     )
     activate("rm1")
     host.load(0.8)
-    cluster.until(lambda: size("rm1") == MINIMUM)
+    cluster.settles(lambda: size("rm1") == MINIMUM)
     host.load(0)
-    cluster.until(lambda: size("rm1")[0] == MAX_MB)
+    cluster.settles(lambda: size("rm1")[0] == MAX_MB)
     assert "refused the login" not in cluster.log(host.bridge)  # though each cookie lasted only 5 s
