@@ -100,12 +100,13 @@ def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod,
     for container in (web, limited, hog):
         container.do(SPIN, SPIN)
     until(lambda: all(len(each.pids()) == 3 for each in (web, limited, hog)))
-    settles(
-        lambda: (
-            (used := kernel.cores_used(web.pids(), limited.pids() + hog.pids(), seconds=1))[0]
-            > 4 * used[1] + 1
-        )
-    )
+
+    def service_wins():
+        service, batch = kernel.cores_used(web.pids(), limited.pids() + hog.pids(), seconds=1)
+        print(f"the service uses {service:.2f} cores, and batch work {batch:.2f}")
+        return service > 4 * batch + 1
+
+    settles(service_wins)
     for container in (web, limited, hog):
         container.do("killall yes")
     until(lambda: all(len(each.pids()) == 1 for each in (web, limited, hog)))
