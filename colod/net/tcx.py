@@ -2,7 +2,7 @@
 
 import struct
 
-from colod.probes.syscalls import syscall
+from colod.kernel.syscalls import syscall
 
 _LINK_CREATE, _TCX_INGRESS = 28, 46
 
