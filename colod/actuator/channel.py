@@ -81,6 +81,18 @@ class Channel:
                 return self._codec.parse(record.original, tree.v1)
         return self._codec.parse(text, tree.v1)
 
+    def owe(self, cgroup: Cgroup, value: Any) -> None:
+        tree, path = self._cgroups.tree(self.setting.controller), cgroup.path
+        if tree is None or (current := self._peek(tree, path)) is None:
+            return
+        original = self._codec.format(value, tree.v1)
+        try:
+            self._remember(_Change(cgroup, tree.inode(path), original, current, original, None, False), [])
+        except JournalError as error:
+            self._fail(path, error)
+        else:
+            self.settle([path], count=False)
+
     def changed(self) -> int:
         return sum(path in self._held for path in list(self.shown))
 

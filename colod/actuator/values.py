@@ -12,6 +12,7 @@ from colod.actuator.journal import Journal, ValueRecord
 from colod.actuator.slices import Slices
 from colod.cgroups.mounts import Cgroups
 from colod.kernel import cpus
+from colod.model.layout import Cgroup
 from colod.model.settings import SETTINGS, Setting, Want, named
 from colod.worker import Worker
 
@@ -126,6 +127,11 @@ class Values:
         """What a setting would be without colod, or None if the cgroup lacks it."""
         found: V | None = (self._channels.get(setting) or Channel(setting, *self._parts)).original(path)
         return found
+
+    def owe(self, cgroup: Cgroup, setting: Setting[V], value: V) -> None:
+        """Takes `value` as the cgroup's own, which a parent's kept out. It is written as far as there is room."""
+        with self.lock(setting):
+            self._channels[setting].owe(cgroup, value)
 
     def lock(self, setting: Setting[Any]) -> threading.Lock:
         """While this is held, no other thread writes the setting."""

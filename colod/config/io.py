@@ -93,7 +93,7 @@ class Io(FeatureTable, frozen=True):
         bool | None,
         Key(
             BOOLEAN,
-            "Whether BE gets the lowest I/O weight, which can stall a service behind it. Unset: only if a disk has `cost`.",
+            "Whether BE gets the lowest I/O weight, which can stall a service. Unset: only if a disk has `cost`.",
         ),
     ] = None
     disks: tuple[IoDisk, ...] = ()

@@ -13,6 +13,7 @@ from colod.cpu.cpi import Cpi
 from colod.cpu.feedback import WHOLE_MACHINE, Feedback
 from colod.cpu.plan import Plan, plan
 from colod.cpu.record import Recorder
+from colod.cpu.refused import RefusedQuotas
 from colod.cpu.relief import Relief
 from colod.cpulist import format_cpus
 from colod.feature import Context, Feature
@@ -47,6 +48,7 @@ class CpuFeature(Feature):
         self._probes = probes
         probes.on_alarms = self._on_alarms
         self._recorder = Recorder(context.events)
+        self._refused = RefusedQuotas(context)
         self._cuts = 0
         self._wake_at: float | None = None
         self._rest()
@@ -77,6 +79,8 @@ class CpuFeature(Feature):
         config, cpus = world.config.cpu, len(world.host.cpus)
         self._recorder.flush_cuts(snapshot.time, ceiling.floor(config, cpus))
         self._recorder.applied = self.acts(world.config)
+        if self.acts(world.config):
+            self._refused.tick(world, snapshot.time)
         if paused or not config.enabled or world.layout.be is None:
             self._rest()
             self._recorder.no_fixed_ceiling()

@@ -53,6 +53,16 @@ def test_the_quotas_of_resting_units_add_up_to_the_ceiling(service, units):
     settles(lambda: 0 < sum(kernel.quota(f"/system.slice/{name}") for name in names) <= 1.03, timeout=60)
 
 
+@pytest.mark.guests(full=["v1", "v2"])
+def test_a_unit_that_starts_under_a_lower_ceiling_keeps_its_own_quota(pausable, units):
+    service = pausable.use(fixed(30) + ETL + 'units = ["crunch"]\n')
+    group = service.group("etl")
+    until(lambda: kernel.quota(os.path.dirname(group["cgroup"])) <= 0.6)
+    main = units.start("crunch.service", "/bin/sleep 1000", f"Slice={group['slice']}", "CPUQuota=150%")
+    service.post("pause")
+    settles(lambda: kernel.effective_quota(main) == 1.5)
+
+
 @pytest.mark.guests(full=["v1"])
 def test_a_container_with_a_quota_above_the_ceiling_starts_in_its_groups_cgroup(service, pausable):
     with closing(Engine("docker", usual_manager("docker"))) as engine:
