@@ -11,7 +11,7 @@ from colod.cpu import ceiling, cpi, feedback, relief, standing
 from colod.cpu.ceiling import Ceiling
 from colod.cpu.cpi import Cpi
 from colod.cpu.feedback import WHOLE_MACHINE, Feedback
-from colod.cpu.plan import Plan, plan
+from colod.cpu.plan import CEILING, Plan, plan
 from colod.cpu.record import Recorder
 from colod.cpu.refused import RefusedQuotas
 from colod.cpu.relief import Relief
@@ -183,7 +183,7 @@ class CpuFeature(Feature):
             world,
             snapshot,
             self._cores,
-            "the CPU ceiling",
+            CEILING,
             self._cpi.caps,
             brief,
             self._batch_cpus(),

@@ -18,6 +18,7 @@ from colod.model.snapshot import Snapshot
 
 # The last in line still gets this much, if the floor covers it for all: it too may hold a kernel lock.
 _LEAST_CORES = 0.05
+CEILING = "the CPU ceiling"  # the reason of its wants
 
 
 class Plan(msgspec.Struct, frozen=True):
@@ -90,6 +91,7 @@ def plan(
     exact = {top.path: quotas[top.path]} if ceiling and quotas.get(top.path) == ceiling else {}
     quotas = shares.steadied(quotas, before.quotas) | exact
     cgroups = [top, *(cgroup for group in groups for cgroup in held[group.name])]
+    reason = "a cap for a service's CPI" if ceiling is None else reason
     wants += [
         Want(c, CPU_MAX, Quota.of(quotas[c.path], config.period), reason) for c in cgroups if c.path in quotas
     ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from colod.config import Config
 from colod.config.evict import OnStarvation
+from colod.cpu.plan import CEILING
 from colod.errors import ColodError
 from colod.evict import measure, starvation
 from colod.evict.choice import Candidate, choose
@@ -17,6 +18,7 @@ from colod.evict.starvation import RECHECK_SECONDS, Demand
 from colod.evict.steps import describe
 from colod.feature import Context
 from colod.model.layout import Job, World
+from colod.model.settings import CPU_MAX
 from colod.model.snapshot import Snapshot
 
 # Runnable threads are counted at single moments, so one look that finds BE fed does not end a starvation.
@@ -84,9 +86,13 @@ class CpuWatch:
         used = sum(s.be_used * s.interval for s in snapshots) / seconds
         limit = max(used, cpus - sum(s.others_used * s.interval for s in snapshots) / seconds)
         if top:
-            # The top's limit is the ceiling less what units in place use.
+            # The top's limit is the ceiling less the quotas of units in place.
             inside = sum(s.used.get(top.path, 0.0) * s.interval for s in snapshots) / seconds
             limit = min(limit, measure.cpu_limit(self._context.cgroups, top.path) + max(0.0, used - inside))
+            wants = (want for _, want in self._context.actuator.values.wanted() if want.reason == CEILING)
+            quotas = {want.cgroup.path: want.value.cores for want in wants if want.setting is CPU_MAX}
+            if quotas and top.path not in quotas:  # as on v1 with containers
+                limit = min(limit, sum(quotas.values()))
         return Demand(time.monotonic(), cpus, limit, used, wanted)
 
     def _relieve(self, world: World, wants: dict[Job, float], need: Need, acts: bool) -> None:
