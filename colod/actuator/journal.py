@@ -87,6 +87,7 @@ class JobRecord(Record, frozen=True, tag="job"):
     ends_with: Cgroup | None = None  # the unit that they came from, if its end is theirs
     invocation: str = ""  # the id of that unit's run
     part_of: str = ""  # the cgroup of the job whose work they are
+    part_of_run: int = 0  # its inode, if that job is a unit
     whole_unit: bool = False  # they are all of a unit that runs in the wrong slice
     program: str = ""  # what `colodctl run` was about to start
 

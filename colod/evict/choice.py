@@ -36,7 +36,7 @@ def choose(candidates: Sequence[Candidate], amount: float, least: float | None =
     total = sum(candidate.frees for candidate in useful)
     if not useful or amount <= 0 or total < amount * _WORTHWHILE:
         return None
-    if cause := _cause(useful):
+    if cause := _cause(useful, amount):
         return cause
     if total < amount and least is not None:
         return choose(useful, least)
@@ -53,9 +53,10 @@ def choose(candidates: Sequence[Candidate], amount: float, least: float | None =
     return doomed[0]
 
 
-def _cause(candidates: list[Candidate]) -> Candidate | None:
+def _cause(candidates: list[Candidate], amount: float) -> Candidate | None:
     """The job whose growth caused the shortage. Lower priorities make way for it until it is larger than they all."""
-    cause = max(candidates, key=lambda candidate: candidate.blame)
+    # One that has only just begun may have taken the last of the room, but its end would change little.
+    cause = max(candidates, key=lambda c: (bool(c.blame) and c.frees >= amount / 2, c.blame))
     below = sum(candidate.frees for candidate in candidates if candidate.order < cause.order)
     return cause if cause.blame and cause.frees >= below else None
 

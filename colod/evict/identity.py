@@ -2,7 +2,7 @@
 
 import pwd
 from contextlib import suppress
-from functools import lru_cache
+from functools import partial
 from typing import Any, NamedTuple
 
 from colod.actuator.journal import JobRecord
@@ -11,6 +11,7 @@ from colod.kernel import process
 from colod.kernel.cmdline import CmdlineReader
 from colod.members.facts import LiveFacts
 from colod.model.layout import Job
+from colod.worker import Worker
 
 # Programs that only start another. Its name says more.
 _SHELLS = {"bash", "busybox", "dash", "sh", "zsh"}
@@ -18,6 +19,7 @@ _SWITCHERS = {"runuser", "su", "sudo"}
 _PREFIXES = {"chronic", "colodctl", "env", "flock", "ionice", "nice", "nohup", "setsid", "time", "timeout"}
 _WRAPPERS = _SHELLS | _SWITCHERS | _PREFIXES | {"run-parts", "tini", "xargs"}
 _MOST_READ = 64
+_LOOKUP_SECONDS = 0.5
 
 
 class Identity(NamedTuple):
@@ -43,11 +45,12 @@ def in_words(job: Job, identity: Identity) -> str:
 
 
 class Identities:
-    """Any thread may ask. It may block on the user database."""
+    """Any thread may ask."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         self._cmdlines = CmdlineReader()
+        self._users = _UserNames()
         self._known: dict[Job, Identity] = {}
 
     def of(self, job: Job, parts: tuple[Job, ...] = ()) -> Identity:
@@ -74,7 +77,7 @@ class Identities:
         for oldest in sorted(found, key=lambda each: (each.comm in _WRAPPERS, each.started, each.pid)):
             with suppress(OSError):
                 facts = LiveFacts(oldest, self._cmdlines)
-                user, program = _user_name(facts.uid), oldest.comm
+                user, program = self._users.of(facts.uid), oldest.comm
                 with suppress(OSError):
                     program = facts.name
                 record = self._context.journal.get(JobRecord, job.cgroup.path)
@@ -85,9 +88,20 @@ class Identities:
         return Identity()
 
 
-@lru_cache(maxsize=1024)
-def _user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+class _UserNames:
+    """The user database may be a remote one, which an eviction must not wait for."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, str] = {}
+        self._worker = Worker("user names")
+
+    def of(self, uid: int) -> str:
+        if uid not in self._names:
+            self._names[uid] = str(uid)
+            self._worker.submit(partial(self._look_up, uid), uid)
+            self._worker.wait(_LOOKUP_SECONDS)
+        return self._names[uid]
+
+    def _look_up(self, uid: int) -> None:
+        with suppress(KeyError):
+            self._names[uid] = pwd.getpwuid(uid).pw_name

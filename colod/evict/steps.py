@@ -3,11 +3,16 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from colod.actuator.freezer import Freezer
+from colod.actuator.journal import JobRecord
 from colod.actuator.signals import Signals
 from colod.config import Config
+from colod.errors import ColodError
 from colod.evict.choice import Candidate
 from colod.evict.hook import start_hook
 from colod.evict.identity import Identities, Identity, fields, in_words
@@ -100,6 +105,11 @@ class Steps:
         grace = config.evict.grace if group.evict_grace is None else group.evict_grace
         identity, processes = self.identify(job), Processes(self._signals, job, parts)
         facts: dict[str, Any] = describe(victim, identity, need, config) | {"memory": held}
+
+        for part in parts:  # or it would be let go with the end of its unit
+            if record := self._context.journal.get(JobRecord, part.cgroup.path):
+                with suppress(ColodError):
+                    self._context.journal.put(replace(record, part_of_run=0))
 
         def hurry() -> bool:
             return at_once or critical(config)

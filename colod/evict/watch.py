@@ -1,13 +1,16 @@
 """Follows each BE job: who runs it, how it grows, and whether the kernel kills in it."""
 
+import os
 import threading
 import time
+from contextlib import suppress
 
 from colod.evict import growth, measure
 from colod.evict.identity import Identities, fields, in_words
 from colod.evict.notice import tell_units
 from colod.feature import Context
-from colod.kernel import memory
+from colod.kernel import memory, process
+from colod.kernel.boot import uptime
 from colod.memory.sample import Sample
 from colod.model.layout import Job, World, lineage
 from colod.worker import Worker
@@ -16,6 +19,7 @@ from colod.worker import Worker
 _MOVED_PERCENT, _REST_FACTOR = 0.5, 20
 # A new job's program is read again this long after it was first seen.
 _STARTED_SECONDS = 2.0
+_OLD_SECONDS = 10.0
 
 
 class JobWatch:
@@ -30,6 +34,7 @@ class JobWatch:
         self._asked: tuple[World, Sample | None, int | None] | None = None
         self._rested_at = 0.0
         self._new: dict[Job, float] = {}  # with when each is read again
+        self._seen: set[Job] = set()
         self._sizes: dict[Job, int] = {}
         self._growth: dict[str, growth.Grown] = {}
         self._weighed_at = 0.0
@@ -47,41 +52,64 @@ class JobWatch:
             self._asked = world, sample if moved else last, oom_kills
             self._worker.submit(lambda: self._look(world, sample if moved else None), moved)
 
-    def blame(self, world: World, sample: Sample | None) -> dict[str, float]:
+    def blame(self, world: World, sample: Sample) -> dict[str, float]:
         """By cgroup."""
-        self._look(world, sample)
+        self._weigh(set(measure.be_jobs(world)), sample)
         return growth.blame(self._growth)
 
     def _look(self, world: World, sample: Sample | None) -> None:
-        with self._lock:
-            began, now, jobs = time.thread_time(), time.monotonic(), set(measure.be_jobs(world))
-            if world.config.memory.enabled:
-                self._note_kills(jobs)
-            new = {job: at for job, at in self._new.items() if job in jobs and at > now}
-            for job in jobs:
-                unsure = sample and self._identities.last(job).provisional
-                if job not in self._sizes or (job in self._new and job not in new) or unsure:
-                    self._identities.of(job)
-            self._new = new | dict.fromkeys(jobs - self._sizes.keys(), now + _STARTED_SECONDS)
-            self._sizes = {job: self._sizes.get(job, 0) for job in jobs}
-            self._identities.keep_only(jobs)
-            if sample:
-                self._weigh(sample, now)
-            self._rested_at = time.monotonic() + (time.thread_time() - began) * _REST_FACTOR
+        began, now, jobs = time.thread_time(), time.monotonic(), set(measure.be_jobs(world))
+        if world.config.memory.enabled:
+            self._note_kills(jobs)
+        if sample:
+            self._weigh(jobs, sample)
+        new = {job: at for job, at in self._new.items() if job in jobs and at > now}
+        for job in jobs:
+            unsure = sample and self._identities.last(job).provisional
+            if job not in self._seen or (job in self._new and job not in new) or unsure:
+                self._identities.of(job)
+        self._new = new | dict.fromkeys(jobs - self._seen, now + _STARTED_SECONDS)
+        self._seen = jobs
+        self._identities.keep_only(jobs)
+        self._rested_at = time.monotonic() + (time.thread_time() - began) * _REST_FACTOR
 
-    def _weigh(self, sample: Sample, now: float) -> None:
-        self._sizes = {job: measure.memory_held(self._context.cgroups, job) for job in self._sizes}
-        sizes, info = {job.cgroup.path: size for job, size in self._sizes.items()}, memory.meminfo()
-        sizes[growth.REST] = info.usable - info.available + sample.protected_cache - sum(sizes.values())
-        self._growth = growth.step(self._growth, sizes, info.usable, now - self._weighed_at)
-        self._weighed_at = now
+    def _weigh(self, jobs: set[Job], sample: Sample) -> None:
+        with self._lock:
+            known, self._sizes = (
+                self._sizes,
+                {job: measure.memory_held(self._context.cgroups, job) for job in jobs},
+            )
+            sizes, info = {job.cgroup.path: size for job, size in self._sizes.items()}, memory.meminfo()
+            sizes[growth.REST] = info.usable - info.available + sample.protected_cache - sum(sizes.values())
+            # Work that has run for a while before it joined BE has not grown by joining.
+            joined = {
+                job.cgroup.path: size
+                for job, size in self._sizes.items()
+                if job not in known and self._is_old(job)
+            }
+            before = self._growth | {
+                path: growth.Grown(size) for path, size in joined.items() if self._growth
+            }
+            now = uptime()
+            self._growth = growth.step(before, sizes, info.usable, now - self._weighed_at)
+            self._weighed_at = now
+
+    def _is_old(self, job: Job) -> bool:
+        with suppress(OSError, ValueError):
+            first = process.identify(min(self._context.cgroups.primary.pids(job.cgroup.path)))
+            return not job.cgroup.owned and first.started / os.sysconf("SC_CLK_TCK") < uptime() - _OLD_SECONDS
+        return False
 
     def _note_kills(self, jobs: set[Job]) -> None:
         """A job's count ends with its cgroup. So a kill that no job shows is that of one which has just ended."""
         cgroups, before, total = self._context.cgroups, self._kills, memory.vmstat().oom_kills or 0
-        if before and before["/"] == total:
-            return
-        everyone = sorted(jobs | self._sizes.keys(), key=lambda job: -self._sizes.get(job, 0))
+        if before:
+            # A unit may have had kills before it joined BE, and its last run may have had this path.
+            for path in (job.cgroup.path for job in jobs - self._seen if not job.cgroup.owned):
+                before[path] = max(0, measure.oom_kills(cgroups, path) - (total - before["/"]))
+            if before["/"] == total:
+                return
+        everyone = sorted(jobs | self._seen, key=lambda job: -self._sizes.get(job, 0))
         tops = {job: _top(job) for job in everyone}
         paths = {*(job.cgroup.path for job in everyone), *tops.values()}
         counts = self._kills = {path: measure.oom_kills(cgroups, path) for path in paths} | {"/": total}

@@ -12,7 +12,7 @@ import msgspec
 from colod.actuator.journal import AdoptionRecord, Journal
 from colod.drivers.base import Driver
 from colod.errors import ColodError
-from colod.kernel.process import Process, is_running
+from colod.kernel.process import Process, identify, is_running
 from colod.model.layout import Cgroup, World, unit_path
 from colod.systemd.bus import Systemd
 
@@ -37,6 +37,20 @@ class Adoptions:
             self._driver.name == "systemd"
             and found.ppid == 1
             and (unit_path(place) or "").endswith(".service")
+        )
+
+    def is_started_by_systemd(self, found: Process, place: str) -> bool:
+        """Whether it is in the session of a service's own command, as cron's jobs are not."""
+        with suppress(OSError):
+            return self.may_be_main(identify(os.getsid(found.pid)), place)
+        return False
+
+    def is_forking(self, place: str) -> bool:
+        """Whether the service is still starting, and systemd has yet to look in it for its main process."""
+        unit = os.path.basename(unit_path(place) or "").removeprefix("_")
+        return bool(
+            self._systemd.load(unit, "SubState", "Unit") == "start"
+            and self._systemd.load(unit, "Type") == "forking"
         )
 
     def service_of(self, found: Process, place: str) -> Cgroup | None:

@@ -29,7 +29,7 @@ class Anchors:
         self._driver = driver
         self._systemd = systemd
         self._stem = f"{driver.prefix}-anchor-"
-        self._made: dict[str, int] | None = None  # by name: the inode of the service's cgroup
+        self._made: set[str] | None = None
 
     def keep(self, layout: Layout, controllers: frozenset[str]) -> list[str]:
         """Returns what stood in the way."""
@@ -42,21 +42,20 @@ class Anchors:
         try:
             if self._made is None:
                 (rows,) = self._systemd.call("ListUnitsByPatterns", "asas", ["active"], [f"{self._stem}*"])
-                self._made = {row[0]: 0 for row in rows}
-            for name in self._made.keys() - wanted.keys():
+                self._made = {row[0] for row in rows}
+            for name in self._made - wanted.keys():
                 with suppress(BusError):  # it has ended with its service
                     self._systemd.stop_alone(name)
-                del self._made[name]
+                self._made.discard(name)
             for name, unit in wanted.items():
-                if self._made.get(name) != unit.inode:
-                    self._start(name, unit, controllers)
-                    self._made[name] = unit.inode
+                self._made.add(name)
+                self._start(name, unit, controllers)
         except BusError as error:
             return [f"cannot keep the cgroup controllers on for a unit that is changing its slice: {error}"]
         return []
 
     def _start(self, name: str, unit: Cgroup, controllers: frozenset[str]) -> None:
-        if self._systemd.load(name, "ActiveState", "Unit") == "active":
+        if self._systemd.load(name, "ActiveState", "Unit") != "inactive":
             return
         present: list[str] = []
         if tree := self._driver.cgroups.unified:

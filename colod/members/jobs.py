@@ -16,6 +16,7 @@ from colod.errors import ColodError
 from colod.kernel.process import Process, identify
 from colod.members.copies import Copies
 from colod.members.origins import Origin, Origins
+from colod.members.placeholders import Placeholders
 from colod.members.survey import jobs_under
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, is_within, job_path, lineage, unit_path
 from colod.model.restrictions import Restrictions
@@ -34,6 +35,7 @@ class Jobs:
     def __init__(self, driver: Driver, journal: Journal, actuator: Actuator) -> None:
         self._systemd: Systemd = actuator.systemd
         self.origins = Origins(driver, actuator.values, actuator.systemd)
+        self._placeholders = Placeholders(driver)
         self._copies = Copies(driver, self.origins)
         self._driver = driver
         self._cgroups = driver.cgroups
@@ -55,6 +57,9 @@ class Jobs:
     def record(self, path: str) -> JobRecord | None:
         """The record of the job that holds this cgroup."""
         return self._journal.get(JobRecord, job_path(path) or "")
+
+    def records(self) -> list[JobRecord]:
+        return self._journal.all(JobRecord)
 
     def origin(self, path: str) -> dict[str, str]:
         record = self.record(path)
@@ -111,6 +116,8 @@ class Jobs:
         record = JobRecord(
             cgroup, "", origin, rules, at_once, label, part_of=whole, whole_unit=whole_unit, program=program
         )
+        if part_of and not part_of.cgroup.owned:
+            record = msgspec.structs.replace(record, part_of_run=part_of.cgroup.inode)
         if inheritance:
             record, properties = self._bound(record, inheritance.own)
         self._journal.put(record)
@@ -118,6 +125,7 @@ class Jobs:
             log.attribute(cgroup.unit, unit)
         if inheritance:
             self._copies.make(chain, inheritance, controllers)
+            self._placeholders.leave(origin.get(self._cgroups.primary.key, "/"), cgroup)
         self._actuator.release(process.pid, before)
         with self._identity_kept(process, cgroup.path), self._driver.pins_kept(process.pid):
             if at_once:
@@ -201,7 +209,8 @@ class Jobs:
         """Puts all processes of a cgroup into an existing job, and those that they fork meanwhile."""
         for pid in self._until_empty(source):
             with suppress(OSError):
-                self.add(path, identify(pid))
+                if not self._placeholders.includes(pid):
+                    self.add(path, identify(pid))
 
     def _until_empty(self, path: str) -> Iterator[int]:
         for _ in range(_RELEASE_ROUNDS):
@@ -249,12 +258,17 @@ class Jobs:
             self.release(pid, job.path)
 
     def shelter(self, path: str) -> None:
-        """Gives the processes of a cgroup scopes outside colod's tree, with the limits and the stop that they had."""
+        """Gives a cgroup's processes a scope outside colod's tree, with the limits and the stop that they had."""
+        places: dict[str, str] = {}
         for pid in self._until_empty(path):
             with suppress(OSError):
+                if places:
+                    self._release(pid, path, places, ())
+                    continue
                 origin = self.origin_of(pid)
                 limits = self.origins.inheritance(origin).merged().properties(Restrictions())
                 self._release(pid, path, {}, [*self.origins.binding(origin).properties, *limits])
+                places = {} if self._driver.is_ours(self.place(pid)) else self._cgroups.locate(pid)
 
     def _origin_has_room(self, path: str) -> bool:
         """A job may have outgrown the limits of the unit that started it, and would get that unit killed."""
@@ -284,6 +298,7 @@ class Jobs:
 
     def reap(self, listings: Listings | None = None) -> None:
         """Removes the jobs that have ended."""
+        self._placeholders.reap()
         for record in self._journal.all(JobRecord):
             if listings and listings.populated(record.cgroup.path):
                 continue

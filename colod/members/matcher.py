@@ -197,18 +197,19 @@ class Matcher:
     def _stays(self, found: process.Process, place: str, name: str) -> bool:
         """A service's main process stays where it is, and the whole service joins the group in its place."""
         group = self._world.config.groups[name]
-        if not self._adoptions.may_be_main(found, place):
+        adoptions = self._adoptions
+        if not (adoptions.may_be_main(found, place) or adoptions.is_started_by_systemd(found, place)):
             return False
         if not self._asks_systemd:
             return True
-        if (service := self._adoptions.service_of(found, place)) is None:
-            return False
+        if (service := adoptions.service_of(found, place)) is None:
+            return adoptions.is_forking(place)  # then the next rescan decides
         if service.path != place:
             return True  # it manages cgroups of its own, as a user's systemd does
         if group.cpus:
             return False  # reserved cores are only in the group's own cgroup
         if not self._is_contested(service):
-            self._adoptions.adopt(self._world, name, service, found, digest(group))
+            adoptions.adopt(self._world, name, service, found, digest(group))
             self._pending |= dict.fromkeys(self._jobs.pids_at(place))
             self._moved = True
         return True

@@ -129,8 +129,10 @@ class Origins:
         )
         facts = {name: item.value for name, item in found.items()}
         properties = [found[name] for name in _KILL_SETTINGS if name in found]
-        properties += self._oom_policy(facts.get("OOMPolicy"))
-        if facts["KillMode"] in ("process", "none"):
+        policy, outlives = facts.get("OOMPolicy"), facts["KillMode"] in ("process", "none")
+        # Stopping such a unit after an OOM kill would not have ended this work.
+        properties += self._oom_policy(None if outlives and policy == "stop" else policy)
+        if outlives:
             return Binding(tuple(properties))
         if facts["KillMode"] == "mixed" or facts.get("ExecStop"):
             # Stops go in reverse order, so the unit gets to wind its work down before any signal comes.

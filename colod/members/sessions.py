@@ -3,6 +3,7 @@
 pam_systemd takes such work out of the job's cgroup. It joins the job's group again, as a part of that job.
 """
 
+import os
 import re
 import time
 from collections import Counter, OrderedDict
@@ -12,14 +13,15 @@ from pathlib import Path
 from colod.cgroups.listings import Listings
 from colod.errors import ColodError
 from colod.kernel import process
+from colod.kernel.boot import uptime
 from colod.kernel.connector import ProcessEvents
 from colod.members.jobs import Jobs
+from colod.members.placeholders import SESSION
 from colod.model.layout import Job, JobKind, World, is_within, unit_path
 from colod.systemd.bus import Systemd
 
 # The PAM services that change the user of work which is already running. Any other session is a login.
 _SWITCHES = re.compile(r"(su|runuser)(-l)?|sudo(-i)?|crond?|atd")
-_SESSION = re.compile(r"session-(\w+)\.scope")
 _FIRST_PROCESS = re.compile(r"-(\d+)-(\d+)(?:\.scope)?$")
 # At the first look, the job that opened a session may be missing from the layout.
 _LOOKS = 2
@@ -45,12 +47,13 @@ class Sessions:
         """Tells whether anything moved, and what could not."""
         jobs = [job for group in world.layout.be_groups() for job in group.jobs if not job.container]
         self._remember(jobs)
+        released = self._release_parts(jobs)
         # A job's first processes are born before any pass has seen it.
         self._listen(world.layout.be is not None and not world.config.only_observes)
         if world.config.only_observes or not (self._started or jobs):
             self._looks.clear()
-            return False, []
-        sessions, moved, problems = self._sessions(), False, []
+            return released, []
+        sessions, moved, problems = self._sessions(), released, []
         self._looks = Counter({path: self._looks[path] for path in sessions})
         for path in (path for path in sessions if self._looks[path] < _LOOKS):
             try:
@@ -60,6 +63,16 @@ class Sessions:
             except ColodError as error:
                 problems.append(f"cannot take {path} back into its job: {error}")
         return moved, problems
+
+    def _release_parts(self, jobs: list[Job]) -> bool:
+        """What outlives a unit's run, such as a database that a backup has started again, goes back to its session."""
+        runs, released = {(job.cgroup.path, job.cgroup.inode) for job in jobs}, False
+        for record in self._jobs.records():
+            over = record.part_of_run and (record.part_of, record.part_of_run) not in runs
+            if over and record.part_of and self._jobs.pids_at(record.cgroup.path):
+                self._jobs.dissolve(record.cgroup)
+                released |= not self._jobs.pids_at(record.cgroup.path)
+        return released
 
     def _remember(self, jobs: list[Job]) -> None:
         now = time.monotonic()
@@ -85,7 +98,7 @@ class Sessions:
     def _sessions(self) -> dict[str, str]:
         """The id of each, by its cgroup."""
         users = (f"/user.slice/{name}" for name in self._listings.children("/user.slice"))
-        found = ((user, _SESSION.fullmatch(name)) for user in users for name in self._listings.children(user))
+        found = ((user, SESSION.fullmatch(name)) for user in users for name in self._listings.children(user))
         return {f"{user}/{match[0]}": match[1] for user, match in found if match}
 
     def _examine(
@@ -96,7 +109,11 @@ class Sessions:
         lines = Path("/run/systemd/sessions", session).read_text(errors="replace").splitlines()
         facts = {name: value for name, _, value in (line.partition("=") for line in lines)}
         leader = int(facts.get("LEADER", 0))
-        job = self._owner(jobs, leader, bool(_SWITCHES.fullmatch(facts.get("SERVICE", ""))))
+        taken = any(self._jobs.source(job.cgroup.path) == path for job in jobs if job.cgroup.owned)
+        known = not taken and _is_still(leader, int(facts.get("MONOTONIC", 0)) / 1e6)
+        job = (
+            self._owner(jobs, leader, bool(_SWITCHES.fullmatch(facts.get("SERVICE", "")))) if known else None
+        )
         if job is None or job.group not in world.config.be_groups():
             self._looks[path] += 1
             return False
@@ -121,7 +138,7 @@ class Sessions:
                 return self._started[pid][0]
             if job := next((job for job in jobs if place and is_within(place, job.cgroup.path)), None):
                 return job
-            if depth and place and not _SESSION.search(unit_path(place) or ""):
+            if depth and place and not SESSION.search(unit_path(place) or ""):
                 return None  # it runs in some other unit
             if (pid_above := self._parents.get(pid, parent)) <= 1:
                 return self._service_of(jobs, pid)
@@ -136,3 +153,15 @@ class Sessions:
                 if pid in (item.value for item in found.values()):
                     return job
         return None
+
+
+def _is_still(leader: int, opened_at: float) -> bool:
+    """Whether the PID of a session's first process cannot have gone to another since."""
+    try:
+        return process.identify(leader).started / os.sysconf("SC_CLK_TCK") <= opened_at + _suspended() + 1
+    except OSError:
+        return time.monotonic() - opened_at < _ENDED_SECONDS
+
+
+def _suspended() -> float:
+    return uptime() - time.monotonic()

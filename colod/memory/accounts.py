@@ -1,12 +1,15 @@
 """Reads one cgroup's memory account, on v2 or v1."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from colod.cgroups.mounts import Cgroups
+from colod.cgroups.tree import Tree
 from colod.kernel import memory
-from colod.model.layout import lineage
+from colod.model.layout import is_copy, lineage
 from colod.model.settings import MEMORY_HIGH, MEMORY_MAX
 
 _V2_STAT = re.compile(
@@ -70,9 +73,15 @@ def at_own_limit(cgroups: Cgroups, path: str) -> bool:
     if tree is None:
         return False
     names = [name for setting in (MEMORY_MAX, MEMORY_HIGH) for name in setting.files(tree.v1)]
-    for level in (*lineage(path), *(f"{path}/{name}" for name in list(tree.children(path))[:_UNITS_CHECKED])):
+    for level in (*lineage(path), *islice(_units_in(tree, path), _UNITS_CHECKED)):
         with suppress(OSError):
             used = int(tree.read(level, "memory.usage_in_bytes" if tree.v1 else "memory.current"))
             if any(used >= MEMORY_MAX.codec.parse(tree.read(level, name), tree.v1) * _NEAR for name in names):
                 return True
     return False
+
+
+def _units_in(tree: Tree, path: str) -> Iterator[str]:
+    for child in (f"{path}/{name}" for name in tree.children(path)):
+        yield child
+        yield from _units_in(tree, child) if is_copy(child) else ()

@@ -99,6 +99,7 @@ def moving_wants(world: World, lows: Mapping[str, float]) -> Iterator[Want]:
             sums[level] += low
     for cgroup, groups in _ancestry(world.layout) if lows else ():
         named = sum(_named(config.groups[name], usable) or 0.0 for name in groups)
-        low = named + sums.get(cgroup.path, lows.get(os.path.dirname(cgroup.path), 0.0))
+        above = next((lows[level] for level in lineage(cgroup.path) if level in lows), 0.0)
+        low = named + sums.get(cgroup.path, above)
         if low > _standing_low(config, groups, usable):
             yield Want(cgroup, MEMORY_LOW, low, _REASON)

@@ -39,9 +39,14 @@ def test_jobs_that_ran_before_colod_have_not_grown():
     assert not growth.blame(growth.step({}, {"a": 500, growth.REST: 100}, 1000, 0))
 
 
+def job(name, order, frees, blame=0.0):
+    return Candidate(Job(name, name, JobKind.RUN, Cgroup(name)), (order, 0), frees, 1.0, blame=blame)
+
+
+def test_a_job_that_has_just_begun_does_not_go_for_a_slow_leak():
+    assert choose([job("leak", -2, 63, 0.07), job("new", -2, 1, 0.2)], 4).job.name == "leak"
+
+
 @pytest.mark.parametrize(("size", "victim"), [(50, "filler"), (70, "grower")])
 def test_a_lower_priority_makes_way_until_the_cause_is_the_larger(size, victim):
-    def job(name, order, frees, blame=0.0):
-        return Candidate(Job(name, name, JobKind.RUN, Cgroup(name)), (order, 0), frees, 1.0, blame=blame)
-
     assert choose([job("filler", -3, 60), job("grower", -1, size, 0.9)], 10).job.name == victim

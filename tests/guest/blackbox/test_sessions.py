@@ -1,5 +1,8 @@
 """Work stays part of its job when it changes its user or leaves its parent."""
 
+import os
+import pwd
+import signal
 import subprocess
 
 import pytest
@@ -55,6 +58,21 @@ def test_it_is_held_and_evicted_with_its_job(service, units, launcher, way):
     service.post("evictions", job="load")
     assert until(lambda: service.events("evict.end"), timeout=60)[0]["data"]["user"] == "clerk"
     assert not kernel.alive(pid)
+
+
+@pytest.mark.full
+def test_a_daemon_that_outlives_the_unit_keeps_its_session_and_goes_back_to_it(service, units):
+    service.use(CONFIG)
+    (script := service.folder / "script").write_text(SCRIPTS["daemon"])
+    units.start("load.service", f"/bin/sh {script}")
+    pid = sleeper()
+    try:
+        until(lambda: service.group_of(pid) == "etl")
+        holds(lambda: systemctl("is-active", f"user@{pwd.getpwnam('clerk').pw_uid}") == "active", seconds=15)
+        systemctl("stop", "load")
+        until(lambda: "session" in kernel.cgroup_of(pid))
+    finally:
+        os.kill(pid, signal.SIGKILL)
 
 
 @pytest.mark.full
