@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import kernel, memory
 from tests.support.colod import SLEEP
-from tests.support.memory import HOG, MIB, PIPES, Hog
+from tests.support.memory import MIB, Hog
 from tests.support.units import show, systemctl
 from tests.support.waiting import until
 
