@@ -194,10 +194,11 @@ class Keeper:
     def _pass(self, thorough: bool = False) -> None:
         self._asked, cost = False, time.thread_time()
         self._reconciler.reconcile(self._config, thorough)
+        if self._reconciler.moved:
+            self._reconciler.reconcile(self._config, False)
         self.matcher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
         if self._usher and not self._stopping:
             self._usher.use(self._reconciler.world, self._rules, self._reconciler.controllers)
-        self._asked |= self._reconciler.moved
         self._pause.expire()
         self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
         self._pass_due = time.monotonic() + _PASS_SECONDS

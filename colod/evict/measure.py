@@ -1,11 +1,15 @@
 """Measures jobs one by one. That is too dear for a tick, so it is done off the loop and only on need."""
 
 import math
+import os
 import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
+from colod.actuator.journal import JobRecord, Journal
 from colod.cgroups.mounts import Cgroups
 from colod.evict.choice import Candidate, order_of
 from colod.kernel import files, memory
@@ -34,6 +38,15 @@ def wholes(world: World) -> dict[Job, tuple[Job, ...]]:
     for part in (job for job in by_path.values() if job.part_of in by_path):
         found[by_path[part.part_of]] = (*found.get(by_path[part.part_of], ()), part)
     return found
+
+
+def parts_of(cgroups: Cgroups, journal: Journal, job: Job) -> tuple[Job, ...]:
+    """Also those that are too new to be in the layout."""
+    found = (record.cgroup for record in journal.all(JobRecord) if record.part_of == job.cgroup.path)
+    present = (replace(cgroup, inode=cgroups.primary.inode(cgroup.path)) for cgroup in found)
+    return tuple(
+        Job(os.path.basename(each.path), job.group, JobKind.RUN, each) for each in present if each.inode
+    )
 
 
 def candidate(cgroups: Cgroups, world: World, job: Job, frees: float, stalled: bool = False) -> Candidate:

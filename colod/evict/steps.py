@@ -16,7 +16,7 @@ from colod.errors import ColodError
 from colod.evict.choice import Candidate
 from colod.evict.hook import start_hook
 from colod.evict.identity import Identities, Identity, fields, in_words
-from colod.evict.measure import memory_held, wholes
+from colod.evict.measure import memory_held, parts_of
 from colod.evict.needs import Need, Trigger, used_percent
 from colod.evict.notice import tell_units
 from colod.evict.processes import Processes
@@ -89,7 +89,10 @@ class Steps:
         self.identities = Identities(context)
 
     def identify(self, job: Job) -> Identity:
-        return self.identities.of(job, wholes(self._context.world()).get(job, ()))
+        return self.identities.of(job, self._parts(job))
+
+    def _parts(self, job: Job) -> tuple[Job, ...]:
+        return parts_of(self._context.cgroups, self._context.journal, job)
 
     def running(self, job: Job) -> bool:
         return bool(self._signals.members(job.cgroup))
@@ -100,7 +103,7 @@ class Steps:
     def evict(self, victim: Candidate, need: Need, config: Config, at_once: bool = False) -> bool:
         """Tells whether the job may be killed. Its unit can forbid that."""
         job, started, events = victim.job, time.monotonic(), self._context.events
-        parts, group = wholes(self._context.world()).get(job, ()), config.groups[job.group]
+        parts, group = self._parts(job), config.groups[job.group]
         held = sum(memory_held(self._context.cgroups, each) for each in (job, *parts))
         grace = config.evict.grace if group.evict_grace is None else group.evict_grace
         identity, processes = self.identify(job), Processes(self._signals, job, parts)

@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from colod.kernel import process
 
-PROGRAMS = frozenset({"cron", "crond", "anacron"})
+PROGRAMS = frozenset({"cron", "crond", "anacron", "atd", "fcron"})
 SERVICES = ("cron.service", "crond.service", "cronie.service")
 
 

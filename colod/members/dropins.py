@@ -22,8 +22,6 @@ def drop_ins(world: World, systemd: Systemd) -> dict[str, list[dict[str, Any]]]:
     """In `units`, a `slice` of None means that the drop-in has to go. Those in `kept` must not get one."""
     layout, present = world.layout, installed()
     timers = [timer for group in layout.groups.values() for timer in group.timers]
-    running = {job.cgroup.unit for group in layout.groups.values() for job in group.jobs}
-    running |= {unit.unit for group in layout.groups.values() for unit in group.misplaced if unit.inode}
     owners: dict[str, GroupLayout | None] = {}
     named: set[str] = set()  # by a group that claims first
     for name, config in world.config.ranked_groups():
@@ -44,7 +42,8 @@ def drop_ins(world: World, systemd: Systemd) -> dict[str, list[dict[str, Any]]]:
             reply["kept"].append(entry | {"slice": limited})
         else:
             started = [timer.name for timer in timers if timer.unit == unit and timer.started]
-            reply["units"].append(entry | {"slice": wanted, "running": unit in running, "timers": started})
+            active = systemd.load(unit, "ActiveState", "Unit") in ("active", "activating", "reloading")
+            reply["units"].append(entry | {"slice": wanted, "running": active, "timers": started})
     return reply
 
 

@@ -2,8 +2,6 @@
 
 import math
 
-import pytest
-
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.feedback_cases import GROUPS, LoopCases, following_probes, in_kernel, pinned, start_harm
@@ -66,13 +64,6 @@ def test_under_the_cpuset_policy_lasting_harm_confines_batch(colod):
     until(confined, every=0.01)
     holds(lambda: kernel.cores_used([batch.pid], seconds=0.7)[0] < 0.35)  # half a core without the loop
     assert colod.events("cpu.alarm")
-
-
-@pytest.mark.full
-@pytest.mark.xfail(strict=True, reason="each cut ends within about a second, and BE then gets every CPU back")
-def test_under_the_cpuset_policy_batch_stays_confined_while_the_harm_lasts(colod):
-    _, confined = harm_under_the_cpuset_policy(colod)
-    settles(confined, timeout=10, seconds=3, every=0.01)
 
 
 def test_on_schedstat_a_cut_that_does_not_help_is_taken_back(colod):

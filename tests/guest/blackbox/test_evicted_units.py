@@ -84,6 +84,7 @@ def test_it_has_failed_and_stays_down(service, units, script, directives, now):
     if script is not STUBBORN:
         systemctl("stop", "dump")
         assert show("dump", "Result") == "success"
+    systemctl("kill", "--signal=KILL", "dump", check=False)
 
 
 @pytest.mark.parametrize("now", [False, full(True)])

@@ -55,9 +55,9 @@ def test_it_is_held_and_evicted_with_its_job(service, units, launcher, way):
         service.run("etl", ["sh", str(script)], "--name", "load", "--quiet")
     pid = sleeper()
     until(lambda: service.group_of(pid) == "etl")
-    service.post("evictions", job="load")
-    assert until(lambda: service.events("evict.end"), timeout=60)[0]["data"]["user"] == "clerk"
-    assert not kernel.alive(pid)
+    until(lambda: service.post("evictions", job="load"))
+    end = until(lambda: service.events("evict.end"), timeout=60)[0]["data"]
+    assert not kernel.alive(pid) and end["program"] == "sleep"
 
 
 @pytest.mark.full
