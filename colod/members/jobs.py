@@ -113,6 +113,8 @@ class Jobs:
         name = next(n for n in names if not self._name_is_taken(n, chain[-1], before))
         cgroup = self._driver.child(chain[-1], name)
         whole = (part_of.part_of or part_of.cgroup.path) if part_of else ""
+        if whole == cgroup.path:  # the job's only process opened the session, so this is that job again
+            whole = ""
         record = JobRecord(
             cgroup, "", origin, rules, at_once, label, part_of=whole, whole_unit=whole_unit, program=program
         )
