@@ -123,6 +123,7 @@ def test_each_bad_engine_shows_its_cause_and_the_others_go_on(colod, engines):
     run(colod, good, "web-1")
     colod.start(config(good.path, missing))
     degraded(colod, f"there is no engine socket {missing}")
+    until(lambda: any(str(missing) in event["message"] for event in colod.events("containers")))
     colod.reload(config(good.path, bad.path, timeout=1))
     until(lambda: colod.feature("containers")["state"] == "active")
 
@@ -138,7 +139,6 @@ def test_each_bad_engine_shows_its_cause_and_the_others_go_on(colod, engines):
     until(lambda: kernel.read(late.path, "cpu.idle") == "1" and colod.status()["ticks"] > ticks + 2)
     assert kernel.cgroup_of(job.pid).startswith(colod.group("etl")["cgroup"])
     assert jobs(colod, "web") == {"docker:web-1"}
-    assert any(str(missing) in event["message"] for event in colod.events("containers"))
 
 
 def test_a_users_engine_gets_only_be_and_only_for_its_own_cgroups(colod, engines):
