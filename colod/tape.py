@@ -5,7 +5,7 @@ from typing import Any
 
 _MOST_ENTRIES = 4096
 
-# A kind that `colod.history.inputs` knows, a monotonic time, and the values that go with that kind.
+# A kind that `colod.record.history.inputs` knows, a monotonic time, and the values that go with that kind.
 Entry = tuple[str, float, tuple[Any, ...]]
 
 

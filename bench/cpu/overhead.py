@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from bench.cpu.static import cgroup, hierarchies
-from colod.probes.monitor import Monitor
-from colod.probes.readings import Watch
+from colod.host.probes.monitor import Monitor
+from colod.core.readings.probes import Watch
 
 ROUND_TRIPS = 10_000
 

@@ -55,7 +55,7 @@ class Allowance:
                 step, value = work.throw, error
 
 
-class Line:
+class FairQueue:
     """Admits one task at a time. Each user has one place in it, however many of their tasks wait."""
 
     def __init__(self) -> None:

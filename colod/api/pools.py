@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from enum import Enum, auto
 
-from colod.api.pacing import Allowance, Line
+from colod.api.pacing import Allowance
+from colod.api.pacing import FairQueue
 
 CPU_SHARE = 0.1
 MAX_UNSENT_BYTES = 4 << 20
@@ -19,7 +20,7 @@ class Rank(Enum):
     OTHER = auto()
 
 
-class Places:
+class ConnectionLimit:
     def __init__(self, per_user: int, in_all: int) -> None:
         self._per_user, self._in_all = per_user, in_all
         self._taken: Counter[int] = Counter()
@@ -40,11 +41,11 @@ class Places:
 class Pool:
     """Unless it is `limited`, only its places bound it."""
 
-    def __init__(self, clients: Places, streams: Places, limited: bool) -> None:
+    def __init__(self, clients: ConnectionLimit, streams: ConnectionLimit, limited: bool) -> None:
         self.clients, self.streams, self.limited = clients, streams, limited
         self.allowance = Allowance(CPU_SHARE)
-        self._turns = Line()
-        self._routes: defaultdict[str, Line] = defaultdict(Line)
+        self._turns = FairQueue()
+        self._routes: defaultdict[str, FairQueue] = defaultdict(FairQueue)
         self._unsent: dict[socket.socket, int] = {}  # oldest first
 
     async def turn(self, uid: int) -> None:

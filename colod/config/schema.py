@@ -16,7 +16,8 @@ from colod.config.io import Io
 from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table, choice
 from colod.config.memory import Memory
 from colod.config.net import Net
-from colod.config.offer import Capacity, Load
+from colod.config.capacity import Capacity
+from colod.config.capacity import Load
 from colod.config.probes import Probes
 from colod.config.quantities import Amount
 from colod.config.resctrl import Resctrl, Share

@@ -12,7 +12,8 @@ from pathlib import Path
 from colod.ctl.client import call
 from colod.ctl.views import Reply, table
 from colod.errors import ColodError, UsageError
-from colod.systemd.dropins import file_of, installed
+from colod.host.systemd.dropins import file_of
+from colod.host.systemd.dropins import installed
 
 _NAME = re.compile(r"[A-Za-z0-9:_.\\@-]{1,255}")
 

@@ -7,11 +7,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from colod.config import Config, Group, load, switches
-from colod.cores.sysfs import check_host
+from colod.host.cores.sysfs import check_host
 from colod.ctl.client import NotRunningError, call
 from colod.ctl.drafts import draft_of
 from colod.errors import ColodError
-from colod.kernel import cpus, memory
+from colod.host.kernel import cpus
+from colod.host.kernel import memory
 
 # Each feature's new `observe`, in the order in which to write them.
 Changes = dict[str, bool]

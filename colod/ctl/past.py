@@ -15,10 +15,12 @@ from colod.config.keys import DURATION
 from colod.config.reader import load_daemon
 from colod.ctl.client import call
 from colod.errors import ColodError, UsageError
-from colod.history import query
-from colod.history.reader import Reader
-from colod.history.records import GroupUse, Incident
-from colod.history.times import Range, time_range
+from colod.record.history import query
+from colod.record.history.reader import Reader
+from colod.record.history.records import GroupUse
+from colod.record.history.records import Incident
+from colod.record.history.times import Range
+from colod.record.history.times import time_range
 from colod.paths import DEFAULT_CONFIG
 from colod.text import printable
 
@@ -156,7 +158,7 @@ def _plain(incident: Incident) -> dict[str, Any]:
 
 
 def replay(options: Options) -> dict[str, Any]:
-    from colod.replay.run import replay
+    from colod.record.replay.run import replay
 
     config = load(options.config)
     reader, span = _open(options, _HOUR, options.config)
@@ -167,9 +169,9 @@ def replay(options: Options) -> dict[str, Any]:
 
 
 def report(options: Options) -> None:
-    from colod.history.records import Node
-    from colod.report.page import render
-    from colod.report.summary import summarise
+    from colod.record.history.records import Node
+    from colod.record.report.page import render
+    from colod.record.report.summary import summarise
 
     reader, span = _open(options, _DAY)
     shown = query.covered(reader, span)

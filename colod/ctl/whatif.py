@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import psutil
 
-from colod import capacity
+from colod.control.capacity import formula
 from colod.config import load, quantities
-from colod.cpu.ceiling import steady_ceiling
+from colod.control.cpu.ceiling import steady_ceiling
 from colod.errors import UsageError
 
 T = TypeVar("T")
@@ -43,8 +43,8 @@ def whatif(path: str, figures: dict[str, str | None]) -> dict[str, Any]:
         "be_cpu_limit": round(
             steady_ceiling(config.cpu, cpus, others_cpu) if config.cpu.enabled else cpus, 6
         ),
-        "batch_cpu": round(capacity.batch_cpu(config, cpus, others_cpu), 6),
-        "batch_memory": capacity.batch_memory(config, memory, int(others_memory)),
+        "batch_cpu": round(formula.batch_cpu(config, cpus, others_cpu), 6),
+        "batch_memory": formula.batch_memory(config, memory, int(others_memory)),
         "cpus": cpus,
         "memory": memory,
         "mode": config.cpu.mode,

@@ -12,40 +12,42 @@ from pathlib import Path
 import structlog
 
 from colod import __version__
-from colod.actuator.actuator import Actuator
-from colod.actuator.journal import Journal
+from colod.apply.settings.actuator import Actuator
+from colod.apply.journal import Journal
 from colod.api.messages import Route
 from colod.api.server import Server
 from colod.config import Config, load
 from colod.config.cpu import Mode
-from colod.containers.feature import ContainersFeature
-from colod.cores.sysfs import check_host
-from colod.cpu.feature import CpuFeature
-from colod.daemon.features import build_features
-from colod.daemon.keeper import Keeper
+from colod.groups.containers.feature import ContainersFeature
+from colod.host.cores.sysfs import check_host
+from colod.control.cpu.controller import CpuFeature
+from colod.control.all import build_features
+from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.daemon.loop import Loop
-from colod.daemon.managers import manager_routes
+from colod.daemon.routes.managers import manager_routes
 from colod.daemon.pause import Pause
-from colod.daemon.reconciler import Reconciler
+from colod.groups.reconciler import Reconciler
 from colod.daemon.report import Reporter
-from colod.daemon.routes import Ranks, routes
-from colod.drivers.choose import choose
+from colod.daemon.routes.general import Ranks
+from colod.daemon.routes.general import routes
+from colod.groups.drivers.choose import choose
 from colod.errors import ColodError, ConfigError
 from colod.events import Events
-from colod.explain.routes import Explainer
-from colod.feature import Context
-from colod.kernel import cpus, memory
-from colod.members.dropins import drop_ins
-from colod.members.jobs import Jobs
-from colod.metrics.feature import MetricsFeature
-from colod.sense import Sensor
-from colod.systemd import signals
-from colod.systemd.bus import Systemd
-from colod.systemd.notify import Notifier
+from colod.record.explain.routes import Explainer
+from colod.apply.context import Context
+from colod.host.kernel import cpus
+from colod.host.kernel import memory
+from colod.groups.members.dropins import drop_ins
+from colod.groups.members.jobs import Jobs
+from colod.record.metrics.exporter import MetricsFeature
+from colod.host.cpu import Sensor
+from colod.host.systemd import signals
+from colod.host.systemd.bus import Systemd
+from colod.host.systemd.notify import Notifier
 
 _NEED_RESTART = ("socket", "state_dir", "prefix", "driver")
 # A keeper that has been silent for this long no longer counts as progress.
-_KEEPER_SECONDS = 120.0
+_RECONCILER_SECONDS = 120.0
 _STOP_SECONDS = 10.0
 _DESCRIPTORS = 65536
 # How long another thread may keep the interpreter while the loop waits for it.
@@ -73,9 +75,9 @@ class App:
             systemd,
             state_dir,
             dry_run,
-            lambda: self._reconciler.world,
+            lambda: self._reconciler.host,
         )
-        containers = ContainersFeature(context, lambda: self._keeper.look_again())
+        containers = ContainersFeature(context, lambda: self._reconciling.look_again())
         self._features = [*build_features(context), containers]
         self._features.append(
             MetricsFeature(context, lambda: (self._reporter.status(), self._reporter.capacity()))
@@ -83,20 +85,20 @@ class App:
         self._cpu = next(feature for feature in self._features if isinstance(feature, CpuFeature))
         jobs = Jobs(self._driver, journal, self._actuator)
         self._reconciler = Reconciler(config, context, self._driver, jobs, self._features)
-        self._keeper = Keeper(context, self._reconciler, jobs, pause)
+        self._reconciling = ReconcilerThread(context, self._reconciler, jobs, pause)
         self._reporter = Reporter(
-            context, self._features, self._driver.name, self._reconciler, self._keeper, self._loop, pause
+            context, self._features, self._driver.name, self._reconciler, self._reconciling, self._loop, pause
         )
-        served = routes(self._reporter, self._events, self._keeper, self._loop, pause, self._reload)
-        needed = partial(self._keeper.call, lambda: drop_ins(self._reconciler.world, systemd))
+        served = routes(self._reporter, self._events, self._reconciling, self._loop, pause, self._reload)
+        needed = partial(self._reconciling.call, lambda: drop_ins(self._reconciler.host, systemd))
         served.append(Route("GET", "/v1/drop-ins", lambda _: needed()))
-        served += manager_routes(context, self._keeper, self._features)
+        served += manager_routes(context, self._reconciling, self._features)
         explainer = Explainer(
             context, self._driver, self._reporter.status, self._loop.recent, containers.running
         )
         served += explainer.routes()
         served += [route for feature in self._features for route in feature.routes()]
-        self._server = Server(config.daemon.socket, served, Ranks(context, self._keeper).of)
+        self._server = Server(config.daemon.socket, served, Ranks(context, self._reconciling).of)
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
@@ -106,16 +108,16 @@ class App:
         signal.set_wakeup_fd(self._loop.wakeup.write_fd)
         signal.signal(signal.SIGTERM, lambda *_: self._loop.stop())
         signal.signal(signal.SIGINT, lambda *_: self._loop.stop())
-        signal.signal(signal.SIGHUP, lambda *_: self._keeper.call(self._reload))
+        signal.signal(signal.SIGHUP, lambda *_: self._reconciling.call(self._reload))
         try:
-            self._keeper.start()
+            self._reconciling.start()
             if self._driver.name == "systemd":
-                signals.listen(self._keeper.look_again, self._keeper.distrust, self._reconciler.timers.doubt)
-            self._loop.run(self._features, lambda: self._reconciler.world, self._ticked)
+                signals.listen(self._reconciling.look_again, self._reconciling.distrust, self._reconciler.timers.doubt)
+            self._loop.run(self._features, lambda: self._reconciler.host, self._ticked)
         finally:
             self._notifier.send("STOPPING=1")
             self._server.close()
-            self._keeper.stop(_STOP_SECONDS)
+            self._reconciling.stop(_STOP_SECONDS)
             self._events.record("stop", "stopping")
             for feature in self._features:
                 feature.close()
@@ -125,18 +127,18 @@ class App:
     def _ticked(self, now: float) -> None:
         if self._loop.ticks == 1:
             self._listen()
-            world = self._reconciler.world
+            host = self._reconciler.host
             self._events.record(
                 "start",
-                f"colod {__version__} manages {len(world.config.groups)} groups on {len(world.host.cpus)} CPUs, "
-                f"with cgroup {world.host.cgroups} and the {self._driver.name} driver",
+                f"colod {__version__} manages {len(host.config.groups)} groups on {len(host.machine.cpus)} CPUs, "
+                f"with cgroup {host.machine.cgroups} and the {self._driver.name} driver",
             )
             self._notifier.send("READY=1")
-        lifted = self._reconciler.world.config.cpu.mode is Mode.THRESHOLD and self._cpu.ceiling is None
+        lifted = self._reconciler.host.config.cpu.mode is Mode.THRESHOLD and self._cpu.ceiling is None
         if lifted != self._reconciler.ceiling_lifted:
             self._reconciler.ceiling_lifted = lifted
-            self._keeper.look_again()
-        if now - self._keeper.alive_at < _KEEPER_SECONDS:
+            self._reconciling.look_again()
+        if now - self._reconciling.alive_at < _RECONCILER_SECONDS:
             self._notifier.feed(now)
 
     def _listen(self) -> None:
@@ -145,7 +147,7 @@ class App:
             self._server.start()
             return
         with socket.socket(socket.AF_UNIX) as probe, suppress(ColodError):
-            if probe.connect_ex(self._reconciler.world.config.daemon.socket) != 0:
+            if probe.connect_ex(self._reconciler.host.config.daemon.socket) != 0:
                 self._server.start()
 
     def _reload(self) -> None:
@@ -153,14 +155,14 @@ class App:
         try:
             config, running = (
                 load(self._path, cpus.present(), memory.meminfo().usable, check_host),
-                self._reconciler.world.config,
+                self._reconciler.host.config,
             )
             for key in _NEED_RESTART:
                 if getattr(config.daemon, key) != getattr(running.daemon, key):
                     raise ConfigError(
                         f"{self._path}: daemon.{key}: a reload cannot change it", "restart colod"
                     )
-            self._keeper.apply(config)
+            self._reconciling.apply(config)
         except Exception as error:
             cause = str(error) if isinstance(error, ColodError) else f"applying it failed with {error!r}"
             self._reporter.reload_error = cause

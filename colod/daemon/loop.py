@@ -10,14 +10,14 @@ from functools import partial
 
 import structlog
 
-from colod.actuator.values import Values
+from colod.apply.settings.values import Values
 from colod.daemon import pace
 from colod.daemon.wakeup import Wakeup
-from colod.feature import Feature
-from colod.model.layout import World
+from colod.apply.context import Feature
+from colod.model.layout import HostState
 from colod.model.settings import Want
-from colod.model.snapshot import Snapshot
-from colod.sense import Sensor
+from colod.core.readings.cpu import CpuUse
+from colod.host.cpu import Sensor
 
 Reaction = Callable[[], Sequence[Want] | None]
 
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 class Loop:
     def __init__(self, sensor: Sensor, values: Values, paused: Callable[[], bool]) -> None:
         self.wakeup = Wakeup()
-        self.recent: deque[Snapshot] = deque(maxlen=_RECENT_TICKS)
+        self.recent: deque[CpuUse] = deque(maxlen=_RECENT_TICKS)
         self.failures: dict[str, str] = {}  # by feature
         self.blind: str | None = None  # why the host cannot be measured
         self.ticks = 0
@@ -75,16 +75,16 @@ class Loop:
         self.wakeup.ring()
 
     def run(
-        self, features: Sequence[Feature], world: Callable[[], World], ticked: Callable[[float], None]
+        self, features: Sequence[Feature], host: Callable[[], HostState], ticked: Callable[[float], None]
     ) -> None:
-        self._features, self._world = features, world
+        self._features, self._host = features, host
         due = time.monotonic()
         try:
             while not self.stopping:
                 if (now := time.monotonic()) >= due:
                     if self._tick(now):
                         ticked(now)
-                    due = now + max(world().config.daemon.tick, self._pace.seconds)
+                    due = now + max(host().config.daemon.tick, self._pace.seconds)
                 while self._timers and self._timers[0][0] <= now:
                     self._alarm(*heapq.heappop(self._timers)[2:])
                 self._sleep(min(due, self._timers[0][0]) if self._timers else due)
@@ -107,9 +107,9 @@ class Loop:
             self._posted.popleft()()
 
     def _tick(self, now: float) -> bool:
-        world, paused, began = self._world(), self._paused(), time.thread_time()
+        host, paused, began = self._host(), self._paused(), time.thread_time()
         try:
-            snapshot = self._sensor.sample(world, now)
+            snapshot = self._sensor.sample(host, now)
         except OSError as error:
             self._go_blind(error, now)
             return False  # if it lasts, the watchdog ends the daemon
@@ -120,7 +120,7 @@ class Loop:
             return False
         self.recent.append(snapshot)
         for feature in self._features:
-            answered = self._ask(feature, partial(feature.tick, world, snapshot, paused))
+            answered = self._ask(feature, partial(feature.tick, host, snapshot, paused))
             if answered and now >= self._heals_at.get(feature.name, 0.0):
                 self.failures.pop(feature.name, None)
         while self._muted:
@@ -128,8 +128,8 @@ class Loop:
             self._poll.register(fd, self._watched[fd][2])
         self._values.verify_some()
         self.ticks += 1
-        busy = snapshot.busy / max(1, len(world.host.cpus))
-        self._pace = pace.step(self._pace, world.config.daemon, time.thread_time() - began, busy)
+        busy = snapshot.busy / max(1, len(host.machine.cpus))
+        self._pace = pace.step(self._pace, host.config.daemon, time.thread_time() - began, busy)
         return True
 
     def _go_blind(self, error: OSError, now: float) -> None:
@@ -156,7 +156,7 @@ class Loop:
             self._values.want(feature.name, ())
             return False
         if wants or (wants is not None and feature.name in self._wanting):
-            applies = feature.acts(self._world().config) and not self._paused()
+            applies = feature.acts(self._host().config) and not self._paused()
             self._values.want(feature.name, wants if applies else ())
             (self._wanting.add if wants else self._wanting.discard)(feature.name)
         return True

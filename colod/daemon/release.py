@@ -2,17 +2,18 @@
 
 import structlog
 
-from colod.actuator.actuator import Actuator
-from colod.actuator.journal import Journal, TopRecord
+from colod.apply.settings.actuator import Actuator
+from colod.apply.journal import Journal
+from colod.apply.journal import TopRecord
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.restore import restore
-from colod.drivers.base import Driver
-from colod.drivers.choose import choose
+from colod.groups.drivers.base import Driver
+from colod.groups.drivers.choose import choose
 from colod.errors import ColodError
-from colod.members.jobs import Jobs
-from colod.members.survey import jobs_under
+from colod.groups.members.jobs import Jobs
+from colod.groups.members.survey import jobs_under
 from colod.model.layout import Cgroup, Job
-from colod.systemd.bus import Systemd
+from colod.host.systemd.bus import Systemd
 
 log = structlog.get_logger()
 

@@ -7,16 +7,19 @@ from typing import Any
 
 from colod import __version__
 from colod.cpulist import format_cpus
-from colod.daemon.keeper import Keeper
+from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
-from colod.daemon.reconciler import Reconciler
-from colod.explain.scheduled import scheduled
-from colod.feature import Context, Feature
-from colod.model.layout import GroupLayout, Job, World
-from colod.model.snapshot import Snapshot
+from colod.groups.reconciler import Reconciler
+from colod.record.explain.scheduled import scheduled
+from colod.apply.context import Context
+from colod.apply.context import Feature
+from colod.model.layout import GroupLayout
+from colod.model.layout import Job
+from colod.model.layout import HostState
+from colod.core.readings.cpu import CpuUse
 from colod.model.status import FeatureStatus, State
-from colod.offer.feature import OfferFeature
+from colod.control.capacity.controller import OfferFeature
 from colod.text import printable
 
 # These come first in a reply.
@@ -32,7 +35,7 @@ class Reporter:
         features: Sequence[Feature],
         driver: str,
         reconciler: Reconciler,
-        keeper: Keeper,
+        keeper: ReconcilerThread,
         loop: Loop,
         pause: Pause,
     ) -> None:
@@ -40,15 +43,15 @@ class Reporter:
         self._features = features
         self._driver = driver
         self._reconciler = reconciler
-        self._keeper = keeper
+        self._reconciling = keeper
         self._loop = loop
         self._pause = pause
         self._started = time.monotonic()
         self.reload_error: str | None = None
 
     def status(self) -> dict[str, Any]:
-        world, paused = self._reconciler.world, self._pause.state if self._pause.active else None
-        states = {feature.name: self._feature(feature, world) for feature in self._features}
+        host, paused = self._reconciler.host, self._pause.state if self._pause.active else None
+        states = {feature.name: self._feature(feature, host) for feature in self._features}
         features = {name: states[name] for name in _FIRST if name in states} | states
         return {
             "version": __version__,
@@ -56,8 +59,8 @@ class Reporter:
             "uptime": round(time.monotonic() - self._started, 1),
             "ticks": self._loop.ticks,
             "driver": self._driver,
-            "cgroups": world.host.cgroups,
-            "cpus": format_cpus(world.host.cpus),
+            "cgroups": host.machine.cgroups,
+            "cpus": format_cpus(host.machine.cpus),
             "dry_run": self._context.dry_run,
             "paused": paused is not None,
             "paused_until": paused.until if paused else None,
@@ -71,7 +74,7 @@ class Reporter:
         }
 
     def _problems(self) -> list[str]:
-        keeper, problems = self._keeper, list(self._reconciler.problems)
+        keeper, problems = self._reconciling, list(self._reconciler.problems)
         if self.reload_error:
             problems.append(
                 f"the last reload was refused, so an older config is in force: {self.reload_error}"
@@ -84,35 +87,35 @@ class Reporter:
             problems.append(f"reading the command line hangs for process {', '.join(map(str, stuck))}")
         return problems + list(filter(None, [self._loop.blind, self._context.events.problem]))
 
-    def _feature(self, feature: Feature, world: World) -> FeatureStatus:
-        switches = feature.switches(world.config)
+    def _feature(self, feature: Feature, host: HostState) -> FeatureStatus:
+        switches = feature.switches(host.config)
         if not switches.enabled:
             return FeatureStatus(State.OFF, "disabled in the config")
-        status = feature.status(world)
+        status = feature.status(host)
         if status.state is State.OFF:
             return status
-        if trouble := self._trouble(feature, world):
-            return FeatureStatus(State.DEGRADED, *trouble, status.figures)
+        if problem := self._trouble(feature, host):
+            return FeatureStatus(State.DEGRADED, *problem, status.figures)
         if feature.passive:
             return status
         if status.state is State.ACTIVE and self._pause.active:
             return FeatureStatus(State.OBSERVING, "paused", "run `colodctl resume`", status.figures)
-        if status.state is State.ACTIVE and not feature.acts(world.config):
+        if status.state is State.ACTIVE and not feature.acts(host.config):
             return FeatureStatus(State.OBSERVING, f"{status.reason} (not applied)", None, status.figures)
         return status
 
-    def _trouble(self, feature: Feature, world: World) -> tuple[str, str] | None:
+    def _trouble(self, feature: Feature, host: HostState) -> tuple[str, str] | None:
         """What keeps a feature's wishes from reaching the kernel, and the remedy."""
         if failure := self._loop.failures.get(feature.name):
             return failure, "see the log, and report it as a bug"
         if (blind := self._loop.blind) and not feature.passive:
             return blind, "remove the cause; colod keeps trying"
-        asked = feature.controllers(world.config)
-        needed = (asked.be if world.layout.be else frozenset()) | (
-            asked.ls if world.layout.ls else frozenset()
+        asked = feature.controllers(host.config)
+        needed = (asked.be if host.layout.be else frozenset()) | (
+            asked.ls if host.layout.ls else frozenset()
         )
-        counted = {"cpuacct"} if world.host.cgroups != "v1" else set()  # v2 counts CPU time without it
-        if missing := sorted(needed - world.host.controllers.keys() - counted):
+        counted = {"cpuacct"} if host.machine.cgroups != "v1" else set()  # v2 counts CPU time without it
+        if missing := sorted(needed - host.machine.controllers.keys() - counted):
             remedy = "mount it, or remove it from cgroup_disable= on the kernel's command line"
             return f"the {' and '.join(missing)} cgroup controller is not available", remedy
         if needed and (problems := self._reconciler.problems + self._context.actuator.problems(needed)):
@@ -121,13 +124,13 @@ class Reporter:
         return None
 
     def groups(self) -> list[dict[str, Any]]:
-        world, recent = self._reconciler.world, self._recent()
-        return [self._group(group, world, recent) for group in world.layout.groups.values()]
+        host, recent = self._reconciler.host, self._recent()
+        return [self._group(group, host, recent) for group in host.layout.groups.values()]
 
-    def _group(self, group: GroupLayout, world: World, recent: list[Snapshot]) -> dict[str, Any]:
-        config, notes = world.config.groups[group.name], list(group.notes)
-        notes += [f"there is no user {user}" for user in config.users if user not in self._keeper.uids]
-        notes += filter(None, [self._keeper.matcher.problems.get(group.name)])
+    def _group(self, group: GroupLayout, host: HostState, recent: list[CpuUse]) -> dict[str, Any]:
+        config, notes = host.config.groups[group.name], list(group.notes)
+        notes += [f"there is no user {user}" for user in config.users if user not in self._reconciling.uids]
+        notes += filter(None, [self._reconciling.matcher.problems.get(group.name)])
         paths = [cgroup.path for cgroup in group.cgroups]
         sums = [
             sum(s.used[path] for path in paths) for s in recent if paths and all(p in s.used for p in paths)
@@ -149,7 +152,7 @@ class Reporter:
             reply |= feature.group_figures(group.name)
         return reply
 
-    def _recent(self) -> list[Snapshot]:
+    def _recent(self) -> list[CpuUse]:
         snapshots = list(self._loop.recent)
         return [snapshot for snapshot in snapshots if snapshot.time > snapshots[-1].time - _MEAN_SECONDS]
 

@@ -1,19 +1,24 @@
 """Undoes what the journal holds. A stop, `--restore` and the clean-up after a crash are all this."""
 
-from colod.actuator import netcls, resctrl
-from colod.actuator.actuator import Actuator
-from colod.actuator.cookies import Cookies
-from colod.actuator.freezer import Freezer
-from colod.actuator.journal import JobRecord, Journal, LinkRecord, TopRecord
-from colod.actuator.masks import Masks
-from colod.actuator.pins import BATCH, Pins
-from colod.actuator.shelter import Shelter
+from colod.apply.net import netcls
+from colod.apply import resctrl
+from colod.apply.settings.actuator import Actuator
+from colod.apply.tasks.cookies import Cookies
+from colod.apply.evict.freezer import Freezer
+from colod.apply.journal import JobRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import LinkRecord
+from colod.apply.journal import TopRecord
+from colod.apply.tasks.masks import Masks
+from colod.apply.tasks.pins import BATCH
+from colod.apply.tasks.pins import Pins
+from colod.apply.tasks.system_cpuset import SystemCpuset
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.salvage import salvage
-from colod.drivers.choose import choose
+from colod.groups.drivers.choose import choose
 from colod.errors import ColodError
 from colod.model.layout import Cgroup
-from colod.systemd.bus import Systemd
+from colod.host.systemd.bus import Systemd
 
 
 def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: bool = True) -> list[str]:
@@ -27,7 +32,7 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
     Freezer(cgroups, journal).thaw_all()
     pins, shelter, cookies = (
         Pins(cgroups, journal, systemd),
-        Shelter(cgroups, journal),
+        SystemCpuset(cgroups, journal),
         Cookies(cgroups, journal),
     )
     pins.note_again()
@@ -37,7 +42,7 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
     Masks(journal).sync(frozenset())
     problems += filter(None, (shelter.problem, cookies.problem))
     if any(not (keep_standing and record.stripped) for record in journal.all(LinkRecord)):
-        from colod.actuator import hooks  # It loads pyroute2.
+        from colod.apply.net import hooks  # It loads pyroute2.
 
         problems += hooks.undo_all(journal, keep_clsact=keep_standing)
     problems += netcls.undo_all(cgroups, journal)

@@ -9,24 +9,22 @@ from typing import Any
 
 import structlog
 
-from colod.actuator import cpusets
-from colod.actuator.journal import (
-    FreezeRecord,
-    Journal,
-    JournalError,
-    NetClassRecord,
-    Record,
-    ShelterRecord,
-    TopRecord,
-    ValueRecord,
-)
-from colod.cgroups.tree import Tree
+from colod.apply.settings import cpusets
+from colod.apply.journal import FreezeRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import JournalError
+from colod.apply.journal import NetClassRecord
+from colod.apply.journal import Record
+from colod.apply.journal import SystemCpusetRecord
+from colod.apply.journal import TopRecord
+from colod.apply.journal import ValueRecord
+from colod.host.cgroups.tree import Tree
 from colod.config.schema import Daemon
-from colod.drivers.base import Driver
-from colod.drivers.choose import choose
+from colod.groups.drivers.base import Driver
+from colod.groups.drivers.choose import choose
 from colod.model.layout import Cgroup, is_within
 from colod.model.settings import CPU_MAX, CPUSET, IO_MAX, MEMORY_HIGH, MEMORY_MAX, Setting
-from colod.systemd.bus import Systemd
+from colod.host.systemd.bus import Systemd
 
 _CEILINGS: tuple[Setting[Any], ...] = (CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX, *IO_MAX)
 
@@ -57,14 +55,14 @@ def _candidates(driver: Driver, journal: Journal) -> Iterator[Record]:
         yield TopRecord(driver.top(be), driver.name)
     for path in primary.walk("/"):
         yield FreezeRecord(Cgroup(path, inode=primary.inode(path)), "")
-    for kind, controller in ((NetClassRecord, "net_cls"), (ShelterRecord, "cpuset")):
+    for kind, controller in ((NetClassRecord, "net_cls"), (SystemCpusetRecord, "cpuset")):
         if tree := driver.cgroups.tree(controller):
             yield from (kind(Cgroup(f"/{name}", owned=True), "") for name in tree.children("/"))
     for tree in driver.cgroups.trees:
         for path in tree.walk("/"):
             yield from _ceilings(tree, _cgroup(driver, path))
     if any(name.startswith("link-") for name in journal.damaged):
-        from colod.actuator import hooks  # It loads pyroute2.
+        from colod.apply.net import hooks  # It loads pyroute2.
 
         yield from hooks.possible_records(driver.prefix)
 

@@ -5,11 +5,13 @@ import zlib
 from enum import StrEnum
 
 import msgspec
+from colod.model.status import Problem
 
 from colod.config import Config, Priority, Qos
 from colod.model.containers import Container
 from colod.model.timers import Timer
-from colod.model.topology import Seat, Topology
+from colod.model.topology import CoreReservation
+from colod.model.topology import Topology
 
 _COPY = re.compile(r"[/-]from_\w*_[0-9a-f]{8}(\.slice)?$")
 
@@ -89,7 +91,7 @@ def _tops(parent: Cgroup | None, groups: list[GroupLayout]) -> list[Cgroup]:
     return ([parent] if parent else []) + [cgroup for group in groups for cgroup in group.in_place]
 
 
-class Host(msgspec.Struct, frozen=True):
+class Machine(msgspec.Struct, frozen=True):
     cpus: tuple[int, ...] = ()  # online and managed
     cores: tuple[tuple[int, ...], ...] = ()  # the same CPUs, by physical core
     memory: int = 0
@@ -99,28 +101,25 @@ class Host(msgspec.Struct, frozen=True):
     usable_memory: int = 0  # `memory` without huge pages
 
 
-class Trouble(msgspec.Struct, frozen=True):
-    cause: str
-    remedy: str
 
 
-class Seating(msgspec.Struct, frozen=True):
+class Reservations(msgspec.Struct, frozen=True):
     """Who holds which cores."""
 
     topology: Topology = Topology()
-    seats: dict[str, Seat] = {}  # by group
-    bound: frozenset[str] = frozenset()  # the groups whose memory is held to their seat's nodes
-    neighbours: tuple[Cgroup, ...] = ()  # the other cgroups that have to be kept off the seats
-    troubles: tuple[Trouble, ...] = ()  # as of the pass before
+    reserved: dict[str, CoreReservation] = {}  # by group
+    bound: frozenset[str] = frozenset()  # the groups whose memory is held to their reservation's nodes
+    neighbours: tuple[Cgroup, ...] = ()  # the other cgroups that have to be kept off the reserved
+    problems: tuple[Problem, ...] = ()  # as of the pass before
 
 
-class World(msgspec.Struct, frozen=True):
+class HostState(msgspec.Struct, frozen=True):
     """Everything that changes slowly. It is replaced whole, so a reader never sees half a reload."""
 
     config: Config
     layout: Layout = Layout()
-    host: Host = Host()
-    cores: Seating = Seating()
+    machine: Machine = Machine()
+    cores: Reservations = Reservations()
 
 
 def is_within(path: str, ancestor: str) -> bool:

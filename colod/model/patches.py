@@ -15,7 +15,7 @@ class Level(Enum):
     IN_PLACE = auto()  # a unit elsewhere
 
 
-class Seat(NamedTuple):
+class Position(NamedTuple):
     """Where a cgroup stands."""
 
     qos: Qos
@@ -29,7 +29,7 @@ class Seat(NamedTuple):
 
 class Patch(NamedTuple):
     allowed: range
-    value: Callable[[Seat, Vendor], int | None]  # None leaves the cgroup alone
+    value: Callable[[Position, Vendor], int | None]  # None leaves the cgroup alone
     unset: tuple[int, ...] = (0,)  # what it reads while nobody has set it
     inherited: bool = True  # a cgroup gets its parent's value when it is made
     one_way: bool = False  # the kernel may refuse the way back, and the value then ends with its cgroup

@@ -11,7 +11,9 @@ from colod.config.vendor import Vendor, VendorFile
 from colod.model import codecs
 from colod.model.codecs import Codec, Quota
 from colod.model.layout import Cgroup
-from colod.model.patches import Level, Patch, Seat
+from colod.model.patches import Level
+from colod.model.patches import Patch
+from colod.model.patches import Position
 
 V = TypeVar("V")
 
@@ -233,16 +235,16 @@ def _own_cpu_cgroup(identity: int, manager: Manager) -> Property | None:
     return Property("CPUWeight", "t", 100, lambda theirs, ours: ours if theirs == UINT64_MAX else theirs)
 
 
-def _identity(seat: Seat, config: Vendor) -> int:
+def _identity(position: Position, config: Vendor) -> int:
     """2 adds the SMT expeller to the high class."""
-    return -1 if seat.be else 2 if config.smt_expeller and seat.priority is not Priority.MID else 1
+    return -1 if position.be else 2 if config.smt_expeller and position.priority is not Priority.MID else 1
 
 
-def _oom_priority(seat: Seat, _: Vendor) -> int | None:
+def _oom_priority(position: Position, _: Vendor) -> int | None:
     """It ranks siblings, and system work has the lowest. So BE is ranked only among BE."""
-    if seat.be and seat.level is not Level.GROUP:
+    if position.be and position.level is not Level.GROUP:
         return None
-    return {Priority.FREE: 0, Priority.BATCH: 4, Priority.MID: 8}.get(seat.priority or Priority.PROD, 12)
+    return {Priority.FREE: 0, Priority.BATCH: 4, Priority.MID: 8}.get(position.priority or Priority.PROD, 12)
 
 
 _VENDORS = (
@@ -258,24 +260,24 @@ _VENDORS = (
         _own_cpu_cgroup,
     ),
     _vendor(VendorFile.WMARK_RATIO, Patch(range(101), lambda _, config: config.reclaim_percent)),
-    _vendor(VendorFile.WMARK_MIN_ADJ, Patch(range(-25, 51), lambda seat, _: 50 if seat.be else -25)),
+    _vendor(VendorFile.WMARK_MIN_ADJ, Patch(range(-25, 51), lambda position, _: 50 if position.be else -25)),
     _vendor(VendorFile.PRIORITY, Patch(range(13), _oom_priority, inherited=False)),
     _vendor(
         VendorFile.USE_PRIORITY,
-        Patch(range(2), lambda seat, _: 1 if seat.be and seat.level is Level.TOP else None, inherited=False),
+        Patch(range(2), lambda position, _: 1 if position.be and position.level is Level.TOP else None, inherited=False),
     ),
     # openEuler. A unit in place would keep its CPU level until it restarts, so it gets none.
     _vendor(
         VendorFile.CPU_QOS,
         Patch(
             range(-1, 1),
-            lambda seat, _: -1 if seat.be and seat.level is not Level.IN_PLACE else None,
+            lambda position, _: -1 if position.be and position.level is not Level.IN_PLACE else None,
             one_way=True,
         ),
     ),
     _vendor(
         VendorFile.MEMORY_QOS,
-        Patch(range(-1, 1), lambda seat, _: -1 if seat.be else None, switch="vm.memcg_qos_enable"),
+        Patch(range(-1, 1), lambda position, _: -1 if position.be else None, switch="vm.memcg_qos_enable"),
     ),
     _vendor(
         VendorFile.ASYNC_RATIO,

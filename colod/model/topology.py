@@ -31,7 +31,7 @@ class Topology(msgspec.Struct, frozen=True):
         return len(self.memory_nodes) > 1
 
 
-class Seat(msgspec.Struct, frozen=True):
+class CoreReservation(msgspec.Struct, frozen=True):
     """Where an LSE or LSR group has been placed."""
 
     asked: int

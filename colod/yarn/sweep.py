@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import psutil
 
-from colod.kernel import process
+from colod.host.kernel import process
 
 _NODEMANAGER = "org.apache.hadoop.yarn.server.nodemanager.NodeManager"
 _WRAPPER = "default_container_executor.sh"

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from colod.api import server
-from colod.metrics import listener
+from colod.record.metrics import listener
 from tests.support import clients, hoststate, kernel
 from tests.support.clients import ask, connect, crowd, process_of, reply, request
 from tests.support.colod import SLEEP, Colod

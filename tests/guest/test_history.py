@@ -9,8 +9,8 @@ import pytest
 from pytest import approx
 
 from colod.ctl.client import call
-from colod.history.reader import Reader
-from colod.metrics.families import FAMILIES
+from colod.record.history.reader import Reader
+from colod.record.metrics.families import FAMILIES
 from colod.paths import DEFAULT_SOCKET
 from tests.guest.test_service import service  # noqa: F401
 from tests.lab.drive import spare_drive_held

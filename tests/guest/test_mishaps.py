@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from pytest import approx
 
-from colod.history.reader import Reader
+from colod.record.history.reader import Reader
 from tests.support import disk, kernel
 from tests.support.colod import CPU_ONLY, SLEEP
 from tests.support.memory import HOG, PIPES, Hog

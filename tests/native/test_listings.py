@@ -6,14 +6,19 @@ import subprocess
 
 import pytest
 
-from colod.cgroups.listings import Listings
-from colod.cgroups.mounts import Cgroups
-from colod.cgroups.tree import Tree
+from colod.host.cgroups.listings import Listings
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.cgroups.tree import Tree
 from colod.config import Config, Qos
-from colod.kernel import inotify
-from colod.kernel.held import Held
-from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, World
-from colod.sense import Sensor
+from colod.host.kernel import inotify
+from colod.host.kernel.held import Held
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Job
+from colod.model.layout import JobKind
+from colod.model.layout import Layout
+from colod.model.layout import HostState
+from colod.host.cpu import Sensor
 from tests.support.colod import SLEEP
 from tests.support.waiting import until
 
@@ -87,5 +92,5 @@ def test_every_group_is_measured_although_the_layout_keeps_changing(place):
         groups[name] = GroupLayout(name, Qos.LS, None, own, jobs=(Job(name, name, JobKind.RUN, own),))
     sensor = Sensor(cgroups)
     for tick in range(1, 30):
-        snapshot = sensor.sample(World(Config(), Layout(groups=groups)), float(tick))
+        snapshot = sensor.sample(HostState(Config(), Layout(groups=groups)), float(tick))
     assert len(snapshot.used) == len(groups)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from colod.probes.readings import Watch
+from colod.core.readings.probes import Watch
 from tests.support.perf_cases import PerfCases
 from tests.support.probe_cases import EbpfCases, SchedstatCases
 from tests.support.probe_rig import read

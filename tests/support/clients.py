@@ -15,8 +15,8 @@ from urllib.parse import urlencode
 
 import psutil
 
-from colod.history.reader import Reader
-from colod.history.records import Tick
+from colod.record.history.reader import Reader
+from colod.record.history.records import Tick
 
 PATIENCE = 120
 

@@ -5,7 +5,7 @@ import os
 import struct
 import time
 
-from colod.kernel.syscalls import syscall
+from colod.host.kernel.syscalls import syscall
 from tests.support import kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.probe_rig import programs_of

@@ -10,7 +10,7 @@ import signal
 import sys
 import traceback
 
-_PRELOADED = ("colod.daemon.main", "colod.daemon.app", "colod.actuator.hooks")
+_PRELOADED = ("colod.daemon.main", "colod.daemon.app", "colod.apply.net.hooks")
 
 
 def as_colod(arguments):

@@ -13,13 +13,13 @@ from pathlib import Path
 
 from pyroute2 import AsyncIPRoute
 
-from colod.actuator import hooks
-from colod.actuator.journal import Journal
-from colod.actuator.rtnl import Rtnl
-from colod.net.classifier import Classifier
-from colod.net.kinds import Kind
-from colod.net.links import look_up
-from colod.net.plan import Way
+from colod.apply.net import hooks
+from colod.apply.journal import Journal
+from colod.apply.net.rtnl import Rtnl
+from colod.apply.net.classifier import Classifier
+from colod.control.net.kinds import Kind
+from colod.host.net.links import look_up
+from colod.control.net.plan import Way
 
 RATE = 10**7
 

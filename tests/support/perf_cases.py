@@ -4,11 +4,12 @@ import time
 
 import pytest
 
-from colod.probes import perf
-from colod.probes.backend import Unavailable
-from colod.probes.counting import Counting
-from colod.probes.perf import Event, Events
-from colod.probes.readings import Watch
+from colod.host.probes import perf
+from colod.host.probes.backend import Unavailable
+from colod.host.probes.counting import Counting
+from colod.host.probes.perf import Event
+from colod.host.probes.perf import Events
+from colod.core.readings.probes import Watch
 from tests.support import kernel, probe_rig
 from tests.support.waiting import until
 

@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from colod.daemon.main import main
-from colod.probes.counting import Counting
-from colod.probes.readings import Counters
+from colod.host.probes.counting import Counting
+from colod.core.readings.probes import Counters
 
 INSTRUCTIONS = 1e9
 

@@ -2,11 +2,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.burst.rise import REST_SECONDS, Rises, Sample, Why, step
+from colod.control.burst.rise import REST_SECONDS
+from colod.control.burst.rise import Rises
+from colod.control.burst.rise import QuotaUse
+from colod.control.burst.rise import Why
+from colod.control.burst.rise import step
 from colod.config.burst import Burst
 from colod.errors import ConfigError
 from colod.model.codecs import Quota
-from colod.model.snapshot import Snapshot
+from colod.core.readings.cpu import CpuUse
 
 TICK = 0.2
 
@@ -22,10 +26,10 @@ class Host:
             samples = {}
             for name, demand in demands.items():
                 limit = quota + self.extra(name)
-                samples[name] = Sample(Quota.of(quota), 2 * quota, demand > limit, min(demand, limit))
+                samples[name] = QuotaUse(Quota.of(quota), 2 * quota, demand > limit, min(demand, limit))
             self.now += TICK
             busy = others + be + sum(sample.used for sample in samples.values())
-            self.state, moves = step(self.state, Burst(), 8, Snapshot(self.now, TICK, busy, be), samples)
+            self.state, moves = step(self.state, Burst(), 8, CpuUse(self.now, TICK, busy, be), samples)
             self.moves += moves.values()
         return self
 

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from colod.actuator.journal import Journal, TopRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import TopRecord
 from colod.ctl.main import main as colodctl
 from colod.daemon.main import main as colod
 from colod.errors import ColodError

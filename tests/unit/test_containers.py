@@ -10,17 +10,25 @@ from hypothesis import strategies as st
 
 from colod.config.containers import USUAL_SOCKETS
 from colod.config.groups import ContainerRule
-from colod.containers import report
-from colod.containers.claims import Running, claim
-from colod.containers.engine import Engine
-from colod.containers.selection import fits, matches
-from colod.containers.watcher import View
-from colod.containers.wire import EngineError
+from colod.groups.containers import report
+from colod.groups.containers.claims import Running
+from colod.groups.containers.claims import claim
+from colod.host.engines.engine import Engine
+from colod.model.selection import fits
+from colod.model.selection import matches
+from colod.host.engines.watcher import View
+from colod.host.engines.wire import EngineError
 from colod.ctl.init.engines import usual_sockets
 from colod.ctl.init.survey import Seen
-from colod.members.rules import in_container
+from colod.groups.members.rules import in_container
 from colod.model.containers import Container
-from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, Trouble, World
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Job
+from colod.model.layout import JobKind
+from colod.model.layout import Layout
+from colod.model.status import Problem
+from colod.model.layout import HostState
 from tests.support.mock_engine import MockEngine, reply_of
 from tests.unit.test_operating import V2, doctor
 
@@ -136,14 +144,14 @@ def test_match_knows_a_container_under_any_parent():
 
 def test_the_usual_sockets_are_asked_only_for_a_reason_and_one_is_enough(read_config):
     assert read_config('[groups.a]\nqos = "BE"').engine_sockets() == ()
-    world = World(read_config(GROUPS))
-    assert world.config.engine_sockets() == USUAL_SOCKETS
-    absent = [View(path, missing=True, trouble=Trouble("absent", "")) for path in USUAL_SOCKETS[:2]]
-    assert "no engine socket at /run/docker.sock or" in report.status(world, absent, 0).reason
-    users = View("/run/user/7/docker.sock", trouble=Trouble("broken", ""))
+    host = HostState(read_config(GROUPS))
+    assert host.config.engine_sockets() == USUAL_SOCKETS
+    absent = [View(path, missing=True, problem=Problem("absent", "")) for path in USUAL_SOCKETS[:2]]
+    assert "no engine socket at /run/docker.sock or" in report.status(host, absent, 0).reason
+    users = View("/run/user/7/docker.sock", problem=Problem("broken", ""))
     docker = View(USUAL_SOCKETS[0], kind="docker", uid=0, up=True)
-    assert report.status(world, [docker, absent[1], users], 0).state == "active"
-    assert report.status(world, [absent[0]._replace(kind="docker"), users], 0).state == "degraded"
+    assert report.status(host, [docker, absent[1], users], 0).state == "active"
+    assert report.status(host, [absent[0]._replace(kind="docker"), users], 0).state == "degraded"
 
     cgroups = ["/system.slice/docker.service", f"/user.slice/user-7.slice/user@7.service/libpod-{ID}.scope"]
     assert usual_sockets(Seen("a", "b", cgroup=path) for path in cgroups) == [
@@ -156,7 +164,7 @@ def test_without_a_selector_the_daemon_loads_nothing_for_engines():
         "import sys, colod.daemon.app; print(*(name for name in sys.modules if 'colod.containers.' in name))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["colod.containers.feature"]
+    assert done.stdout.split() == ["colod.groups.containers.feature"]
 
 
 def test_doctor_asks_an_engine_only_if_a_group_selects_containers(tmp_path):

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from colod.actuator import cookies
-from colod.actuator.cookies import Cookies
-from colod.actuator.journal import CookieRecord, Journal
-from colod.kernel import coresched
+from colod.apply.tasks import cookies
+from colod.apply.tasks.cookies import Cookies
+from colod.apply.journal import CookieRecord
+from colod.apply.journal import Journal
+from colod.host.kernel import coresched
 from colod.model.layout import Cgroup
 
 GET, CREATE, SHARE_TO, SHARE_FROM = range(4)

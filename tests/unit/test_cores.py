@@ -3,118 +3,131 @@
 import msgspec
 import pytest
 
-from colod.actuator.masks import hex_mask
+from colod.apply.tasks.masks import hex_mask
 from colod.config import Config, Group, Qos
 from colod.config.cores import Cores, Smt
 from colod.config.cpu import Cpu, Policy
-from colod.cores import binding, lending, nodes, room, standing
-from colod.cores.lending import Lending
-from colod.cores.locality import parse_pages
-from colod.cores.nodes import Node, Shortage
-from colod.cores.placement import place
-from colod.cores.room import Load, Room, Why
-from colod.cpu.plan import Plan, plan
+from colod.control.cores import binding
+from colod.control.cores import lending
+from colod.control.cores import nodes
+from colod.control.cores import allowed
+from colod.control.cores import standing
+from colod.control.cores.lending import Lending
+from colod.host.cores.locality import parse_pages
+from colod.control.cores.nodes import Node
+from colod.control.cores.nodes import Shortage
+from colod.control.cores.placement import place
+from colod.control.cores.allowed import Load
+from colod.control.cores.allowed import AllowedCpus
+from colod.control.cores.allowed import Why
+from colod.control.cpu.plan import CpuPlan
+from colod.control.cpu.plan import plan
 from colod.ctl import dropins
 from colod.ctl.main import main as colodctl
 from colod.ctl.topology import draw
-from colod.kernel.memory import PAGE
-from colod.model.layout import Cgroup, GroupLayout, Host, Layout, Seating, World
+from colod.host.kernel.memory import PAGE
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Machine
+from colod.model.layout import Layout
+from colod.model.layout import Reservations
+from colod.model.layout import HostState
 from colod.model.settings import CPUSET, Manager
-from colod.model.snapshot import Snapshot
+from colod.core.readings.cpu import CpuUse
 from colod.model.standing import Controllers, Standing
 from tests.unit.test_placement import machine
 
 ALL = set(range(16))
 
 
-def world_of(topology=None, cpu=None, reserved=None, **keys):
+def host_of(topology=None, cpu=None, reserved=None, **keys):
     topology = topology or machine(cores=4)
     groups = {"web": Group(Qos.LS), "etl": Group(Qos.BE)} | (reserved or {})
     config = Config(cpu=cpu or Cpu(), cores=Cores(**keys), groups=groups)
     layouts = {name: GroupLayout(name, g.qos, None, Cgroup(f"/x/{name}")) for name, g in groups.items()}
     cores = tuple(core.cpus for core in topology.cores)
-    host = Host(tuple(sorted(topology.online)), cores, controllers={"cpuset": 2})
-    seating = Seating(topology, place(config, topology, {}))
-    return World(config, Layout(Cgroup("/be"), Cgroup("/ls"), layouts), host, seating)
+    machine = Machine(tuple(sorted(topology.online)), cores, controllers={"cpuset": 2})
+    reservations = Reservations(topology, place(config, topology, {}))
+    return HostState(config, Layout(Cgroup("/be"), Cgroup("/ls"), layouts), machine, reservations)
 
 
-def rooms(world, loads, lent=(), short=()):
+def rooms(host, loads, lent=(), short=()):
     """BE's room after each tick of 0.2 s."""
-    state, found, ground = Room(), [], room.ground(world)
+    state, found, core_map = AllowedCpus(), [], allowed.core_map(host)
     for index, others in enumerate(loads):
         load = others if isinstance(others, Load) else Load(others, sum(others.values()))
-        state = room.step(state, world.config, ground, index * 0.2, load, frozenset(lent), frozenset(short))
+        state = allowed.step(state, host.config, core_map, index * 0.2, load, frozenset(lent), frozenset(short))
         found.append(state)
     return found
 
 
 def test_a_plain_host_without_reservations_is_left_alone():
-    world = world_of(machine(sockets=1, threads=1))
-    assert standing.controllers(world.config, world.cores.topology) == Controllers()
-    assert (standing.standing(world), standing.batch_wants(world)) == (Standing(), [])
+    host = host_of(machine(sockets=1, threads=1))
+    assert standing.controllers(host.config, host.cores.topology) == Controllers()
+    assert (standing.standing(host), standing.batch_wants(host)) == (Standing(), [])
 
 
 def test_core_scheduling_takes_the_place_of_the_cpuset_unless_the_config_says_otherwise():
     topology = msgspec.structs.replace(machine(sockets=1), core_scheduling=True)
-    methods = [standing.smt_method(world_of(topology, smt=smt).config, topology) for smt in Smt]
+    methods = [standing.smt_method(host_of(topology, smt=smt).config, topology) for smt in Smt]
     assert methods == ["core_scheduling", "cpuset", None]
-    assert "cpuset" not in standing.controllers(world_of(topology).config, topology).be
+    assert "cpuset" not in standing.controllers(host_of(topology).config, topology).be
 
 
 def test_isolated_cpus_stay_with_the_system_and_out_of_the_pools():
     topology = msgspec.structs.replace(machine(), isolated=frozenset({6, 7}))
-    world = world_of(topology, reserved={"db": Group(Qos.LSE, cpus=2)})
-    seating = msgspec.structs.replace(world.cores, neighbours=(Cgroup("/system.slice"),))
-    wants = standing.standing(msgspec.structs.replace(world, cores=seating)).wants
+    host = host_of(topology, reserved={"db": Group(Qos.LSE, cpus=2)})
+    reservations = msgspec.structs.replace(host.cores, neighbours=(Cgroup("/system.slice"),))
+    wants = standing.standing(msgspec.structs.replace(host, cores=reservations)).wants
     sets = {want.cgroup.path: want.value for want in wants if want.setting is CPUSET}
     assert (sets["/x/db"], sets["/x/web"], sets["/system.slice"]) == (
         {4, 5},
         {0, 1, 2, 3},
         {0, 1, 2, 3, 6, 7},
     )
-    assert standing.for_batch(world) == {0, 1, 2, 3}
+    assert standing.for_batch(host) == {0, 1, 2, 3}
 
 
 def test_cores_are_lent_after_a_quiet_and_recalled_at_the_first_busy_reading():
-    world = world_of(reserved={"db": Group(Qos.LSR, cpus=8), "hot": Group(Qos.LSE, cpus=2)})
-    seats, state, lent = {"db": world.cores.seats["db"]}, Lending(), []
+    host = host_of(reserved={"db": Group(Qos.LSR, cpus=8), "hot": Group(Qos.LSE, cpus=2)})
+    reserved, state, lent = {"db": host.cores.reserved["db"]}, Lending(), []
     for second, used in enumerate([0.0, 0.0, 0.4, 0.6, 0.0, 0.0, None]):
-        state = lending.step(state, world.config.cores, seats, second, {} if used is None else {"db": used})
+        state = lending.step(state, host.config.cores, reserved, second, {} if used is None else {"db": used})
         lent.append("db" in state.lent)
     assert lent == [False, False, True, False, False, True, False]
-    open_to_be = ALL - world.cores.seats["hot"].held
-    assert rooms(world, [{}], lent=["db"])[0].cpus == open_to_be
-    assert rooms(world, [{}])[0].cpus == open_to_be - seats["db"].held
+    open_to_be = ALL - host.cores.reserved["hot"].held
+    assert rooms(host, [{}], lent=["db"])[0].cpus == open_to_be
+    assert rooms(host, [{}])[0].cpus == open_to_be - reserved["db"].held
 
 
 def test_be_loses_a_whole_core_at_once_and_a_wobble_does_not_give_it_back():
     wobble = [{3: 0.25 + 0.03 * (-1) ** tick} for tick in range(50)]
-    steps = rooms(world_of(numa=False), [{}, *wobble, *[{}] * 11])
+    steps = rooms(host_of(numa=False), [{}, *wobble, *[{}] * 11])
     assert [step.cpus for step in steps[:52]] == [ALL] + [ALL - {2, 3}] * 51
     assert (steps[1].closed, steps[-1].cpus) == ({2: Why.SMT}, ALL)
 
 
 def test_system_work_alone_costs_be_nothing():
-    assert rooms(world_of(), [Load({3: 1.0, 4: 1.0}, services=0.0)])[0].cpus == ALL
-    assert rooms(world_of(), [Load({3: 1.0, 12: 1.0}, 1.0, located={12: 1.0})])[0].cpus >= set(range(8))
+    assert rooms(host_of(), [Load({3: 1.0, 4: 1.0}, services=0.0)])[0].cpus == ALL
+    assert rooms(host_of(), [Load({3: 1.0, 12: 1.0}, 1.0, located={12: 1.0})])[0].cpus >= set(range(8))
 
 
 def test_be_keeps_a_floor_that_does_not_wander():
     loads = [dict.fromkeys(ALL, 0.9) | {tick % 16: 0.8} for tick in range(40)]
-    assert {step.cpus for step in rooms(world_of(), loads)} == {frozenset({0, 1})}
+    assert {step.cpus for step in rooms(host_of(), loads)} == {frozenset({0, 1})}
 
 
 def test_be_gets_only_the_headroom_of_a_node_where_services_are_busy():
-    (step,) = rooms(world_of(smt=Smt.OFF), [{8: 1.0, 9: 1.0, 10: 0.2}])  # 8 x 80% - 2.2 = 4.2
+    (step,) = rooms(host_of(smt=Smt.OFF), [{8: 1.0, 9: 1.0, 10: 0.2}])  # 8 x 80% - 2.2 = 4.2
     assert step.cpus >= set(range(8)) and len(step.cpus) == 12 and step.closed[8] is Why.NODE_CPU
-    assert rooms(world_of(), [{}], short=[1])[0].cpus == set(range(8))
+    assert rooms(host_of(), [{}], short=[1])[0].cpus == set(range(8))
 
 
 def test_the_cpuset_policy_chooses_among_the_cpus_that_are_left():
-    world, snapshot = world_of(cpu=Cpu(policy=Policy.CPUSET)), Snapshot(0.0, 0.2, 0.0)
-    first = plan(Plan(), world, snapshot, 4.0, "")
+    host, snapshot = host_of(cpu=Cpu(policy=Policy.CPUSET)), CpuUse(0.0, 0.2, 0.0)
+    first = plan(CpuPlan(), host, snapshot, 4.0, "")
     left = frozenset(ALL - set(first.choice.cpus[:2]))
-    second = set(plan(first, world, snapshot, 4.0, "", within=left).choice.cpus)
+    second = set(plan(first, host, snapshot, 4.0, "", within=left).choice.cpus)
     assert len(second) == 4 and set(first.choice.cpus[2:]) < second < left
 
 
@@ -202,7 +215,7 @@ def test_the_drawing_names_the_holder_of_each_core():
 def test_drop_ins_are_written_only_where_asked_and_spare_other_files(tmp_path, monkeypatch, capsys):
     names = ["a.service", "b@1.service"]
     entry = {"group": "g-1", "slice": r"colod_be-g\x2d1.slice", "running": True}
-    monkeypatch.setattr("colod.systemd.dropins.UNIT_DIR", tmp_path)
+    monkeypatch.setattr("colod.host.systemd.dropins.UNIT_DIR", tmp_path)
     monkeypatch.setattr(
         dropins, "call", lambda *_: {"units": [entry | {"unit": name} for name in names], "kept": []}
     )

@@ -5,9 +5,10 @@ import random
 
 import pytest
 
-from colod.cpu import cpi
-from colod.cpu.cpi import Cpi, Verdict
-from colod.probes.readings import Counters
+from colod.control.cpu import cpi
+from colod.control.cpu.cpi import Cpi
+from colod.control.cpu.cpi import CpiVerdict
+from colod.core.readings.probes import Counters
 
 ROUND = 5
 FLOOR = 0.2
@@ -46,8 +47,8 @@ def test_a_cut_that_does_not_help_is_given_back_and_not_soon_repeated(seed):
     decisions, caps, _ = play(seed, lambda now, _: 1.5 if now >= 300 else 1, flood_from(300))
     about_flood = [(now, verdict) for now, verdict, group in decisions if group == "flood"]
     assert [verdict for _, verdict in about_flood[:2]] == ["cut", "no_help"]
-    assert all(now >= about_flood[1][0] + cpi.FIRST_PARDON_SECONDS for now, _ in about_flood[2:])
-    assert Verdict.HELPED not in {verdict for _, verdict, _ in decisions}
+    assert all(now >= about_flood[1][0] + cpi.FIRST_HOLD_OFF_SECONDS for now, _ in about_flood[2:])
+    assert CpiVerdict.HELPED not in {verdict for _, verdict, _ in decisions}
     assert sum(map(bool, caps.values())) * ROUND <= 60
 
 

@@ -8,11 +8,18 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from colod.config.io import Io, IoLimit
-from colod.io import ceiling, plan, relief
-from colod.io.ceiling import Ceiling
-from colod.io.model import Disk, DiskSample, Queue, Rates, total
-from colod.io.plan import Holder, Lane
-from colod.io.relief import Relief
+from colod.control.io import ceiling
+from colod.control.io import plan
+from colod.control.io import relief
+from colod.control.io.ceiling import DiskCeiling
+from colod.core.readings.disks import Disk
+from colod.core.readings.disks import DiskSample
+from colod.core.readings.disks import Queue
+from colod.core.readings.disks import Rates
+from colod.core.readings.disks import total
+from colod.control.io.plan import Holder
+from colod.control.io.plan import Lane
+from colod.control.io.relief import Relief
 from colod.model.layout import Cgroup
 
 TICK = 0.2
@@ -29,7 +36,7 @@ class Drive:
 
     def __init__(self, rate, depth=64):
         self.rate, self.depth = rate, depth
-        self.state, self.time, self.queued = Ceiling(), 0.0, 0.0
+        self.state, self.time, self.queued = DiskCeiling(), 0.0, 0.0
 
     def run(self, seconds, service, hiccup=0.0):
         """Returns BE's rate and the wait, for each tick."""
@@ -128,11 +135,11 @@ def test_be_is_not_cut_while_it_adds_no_wait():
     )
     for be, queue in (slow_by_nature, behind_writes):
         sample = DiskSample(1.0, TICK, {"/be": {"8:0": be}}, reads(80), queue, done=total([be, reads(80)]))
-        assert ceiling.step(Ceiling(), CONFIG, CONFIG.max_delay, sample).units is None
+        assert ceiling.step(DiskCeiling(), CONFIG, CONFIG.max_delay, sample).units is None
 
 
 def test_a_burst_of_writeback_is_not_taken_for_the_drives_rate_nor_a_waiting_service_for_idle():
-    state = Ceiling()
+    state = DiskCeiling()
     for tick in range(30):
         be, others = Rates(writes=20000 if tick == 0 else 0), Rates(writes=5 if tick == 5 else 0)
         queue, done = Queue(None, 0.2 + tick * TICK, 1.0), Rates(writes=300)
@@ -148,7 +155,7 @@ WAITS = st.none() | st.floats(0, 60)
 
 @given(st.lists(st.tuples(AMOUNTS, AMOUNTS, WAITS, st.floats(0, 1), st.floats(0.01, 100)), max_size=40))
 def test_any_history_gives_a_ceiling_that_is_finite_and_above_the_floor(ticks):
-    state, now = Ceiling(), 0.0
+    state, now = DiskCeiling(), 0.0
     for be, others, wait, busy, interval in ticks:
         now += interval
         sent, queue = {"/be": {"8:0": reads(be)}}, Queue(wait, None, busy)

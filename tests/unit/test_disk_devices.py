@@ -4,17 +4,23 @@ import os
 
 import pytest
 
-from colod.actuator.journal import Journal
-from colod.actuator.values import Values
-from colod.cgroups.tree import Tree
+from colod.apply.journal import Journal
+from colod.apply.settings.values import Values
+from colod.host.cgroups.tree import Tree
 from colod.config.io import IoLimit
 from colod.errors import ColodError, ConfigError
-from colod.io import standing
-from colod.io.counters import parse_diskstats, parse_io_stat, parse_throttle_stats
-from colod.io.devices import Devices
-from colod.io.meters import Meters
-from colod.io.model import Disk, Queue, Rates, Survey, Target
-from colod.model.layout import World
+from colod.control.io import standing
+from colod.host.disks.counters import parse_diskstats
+from colod.host.disks.counters import parse_io_stat
+from colod.host.disks.counters import parse_throttle_stats
+from colod.host.disks.devices import Devices
+from colod.host.disks.meters import Meters
+from colod.core.readings.disks import Disk
+from colod.core.readings.disks import Queue
+from colod.core.readings.disks import Rates
+from colod.core.readings.disks import DiskSurvey
+from colod.core.readings.disks import Target
+from colod.model.layout import HostState
 from colod.model.settings import IO_MAX, SETTINGS, named
 
 # Each device's folder under /sys/block, its numbers, and its holders.
@@ -136,11 +142,11 @@ def test_io_latency_is_written_for_the_drive_and_undone(tmp_path, read_config):
     file = tmp_path / "system.slice" / "io.latency"
     file.parent.mkdir()
     file.touch()
-    world = World(read_config('[[io.disks]]\ndevice = "/srv"\nlatency_target = "8ms"\n'))
+    host = HostState(read_config('[[io.disks]]\ndevice = "/srv"\nlatency_target = "8ms"\n'))
     disks = {"sda": Disk("sda", ("8:0",), {"253:1": ()})}
-    survey = Survey(disks, {"/srv": Target("sda", ("253:1",))}, tops=("/system.slice",))
+    survey = DiskSurvey(disks, {"/srv": Target("sda", ("253:1",))}, tops=("/system.slice",))
     values = Values(Cgroups(), Journal(tmp_path / "journal"))
-    values.want("io", standing.host_wide(world, survey))
+    values.want("io", standing.host_wide(host, survey))
     values.flush(5)
     assert file.read_text() == "8:0 target=8000"
 

@@ -8,12 +8,17 @@ from hypothesis import strategies as st
 
 from colod.config import Config
 from colod.config.evict import Evict
-from colod.evict import needs, starvation
-from colod.evict.choice import Candidate, choose
-from colod.evict.needs import Trigger, Watch
-from colod.evict.starvation import Demand
-from colod.memory.ceiling import Strain
-from colod.memory.sample import Harm, Sample, Use
+from colod.control.evict import needs
+from colod.control.evict import starvation
+from colod.control.evict.choice import Candidate
+from colod.control.evict.choice import choose
+from colod.control.evict.needs import Trigger
+from colod.control.evict.needs import Watch
+from colod.control.evict.starvation import Demand
+from colod.control.memory.ceiling import Strain
+from colod.core.readings.memory import Shortfall
+from colod.core.readings.memory import MemoryUse
+from colod.core.readings.memory import CgroupMemory
 
 FREE, BATCH, MID = (-3, 0), (-2, 0), (-1, 0)
 
@@ -53,7 +58,7 @@ def test_when_the_low_mark_is_out_of_reach_jobs_go_only_down_to_the_high_one():
 
 @pytest.mark.parametrize(("available", "trigger"), [(690, None), (100, Trigger.JOB_STALL)])
 def test_a_stalled_job_goes_only_if_there_is_no_room(available, trigger):
-    sample = Sample(100.0, 1000, available, be={"/be": Use(110)})
+    sample = MemoryUse(100.0, 1000, available, be={"/be": CgroupMemory(110)})
     need = needs.memory_need(Watch(), Config(), sample, Strain(80.0, 100.0), -math.inf)
     assert (need and need.trigger) == trigger
 
@@ -79,13 +84,13 @@ def follow(samples, since=-math.inf):
 
 
 def test_eviction_runs_from_the_high_mark_down_to_the_low_one():
-    found = follow(Sample(n, 1000, available) for n, available in enumerate((70, 55, 70, 105, 70)))
+    found = follow(MemoryUse(n, 1000, available) for n, available in enumerate((70, 55, 70, 105, 70)))
     assert [need and round(need.amount) for need in found] == [None, 45, 30, None, None]
 
 
 def test_a_services_stall_has_to_last_and_counts_anew_after_an_eviction():
     def first(stall, since=-math.inf):
-        samples = (Sample(n, 1000, 300, harm=Harm("web", stall(n), 0)) for n in range(60))
+        samples = (MemoryUse(n, 1000, 300, harm=Shortfall("web", stall(n), 0)) for n in range(60))
         return next(((n, need.trigger) for n, need in enumerate(follow(samples, since)) if need), None)
 
     assert first(lambda n: 0.5) == first(lambda n: 0.0 if n == 7 else 0.5) == (20, Trigger.SERVICE_STALL)

@@ -10,11 +10,12 @@ from types import SimpleNamespace
 
 import pytest
 
-from colod.actuator.journal import Journal
-from colod.cgroups.tree import Tree
-from colod.drivers.cgroupfs import CgroupfsDriver
-from colod.members.rules import Rules
-from colod.probes import chooser, loaders
+from colod.apply.journal import Journal
+from colod.host.cgroups.tree import Tree
+from colod.groups.drivers.cgroupfs import CgroupfsDriver
+from colod.groups.members.rules import Rules
+from colod.host.probes import chooser
+from colod.host.probes import loaders
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colod.config.cpu import Cpu
-from colod.cpu import feedback
-from colod.cpu.feedback import FIRST_CUT_SECONDS, Feedback, next_change, threshold
-from colod.probes.readings import Alarm
+from colod.control.cpu import feedback
+from colod.control.cpu.feedback import FIRST_CUT_SECONDS
+from colod.control.cpu.feedback import Feedback
+from colod.control.cpu.feedback import next_change
+from colod.control.cpu.feedback import threshold
+from colod.core.readings.probes import Alarm
 
 CONFIG = Cpu()
 FLOOR = CONFIG.min_percent
@@ -112,7 +115,7 @@ def test_a_suspicion_that_the_cut_bears_out_is_given_back_slowly():
     state = step(state, 11.0, suspicion(11.0, waited_us=2000))
     assert threshold(state, CONFIG, 11.0) == FLOOR
     assert 40 < threshold(state, CONFIG, 16.5) < 60
-    assert not state.excuses
+    assert not state.hold_offs
 
 
 def test_a_suspicion_that_the_cut_does_not_bear_out_is_set_aside_for_longer_each_time():
@@ -120,7 +123,7 @@ def test_a_suspicion_that_the_cut_does_not_bear_out_is_set_aside_for_longer_each
     for now in range(10, 1000):
         state = step(state, now, suspicion(now))
         at_floor += threshold(state, CONFIG, now) < 100
-        lengths |= {excuse.seconds for excuse in state.excuses.values()}
+        lengths |= {hold_off.seconds for hold_off in state.hold_offs.values()}
     assert sorted(lengths) == [60, 120, 240, 480, 960]
     assert at_floor == len(lengths)
     assert step(state, 1000, suspicion(1000, group="db")).cut

@@ -14,7 +14,7 @@ from colod.config.keys import InvalidError, Key
 from colod.config.reader import load_daemon
 from colod.cpulist import MAX_CPU, parse_cpus
 from colod.errors import ConfigError, UsageError
-from colod.history.times import time_range
+from colod.record.history.times import time_range
 from colod.text import printable
 from colod.yarn import config as yarn
 from tests.support.damage import damaged

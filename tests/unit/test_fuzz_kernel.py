@@ -12,19 +12,24 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from colod.cgroups.mounts import Cgroups, parse_mounts
-from colod.cgroups.tree import Tree
-from colod.cores.locality import parse_pages
-from colod.io import counters
-from colod.io.devices import Devices
-from colod.kernel import connector, files, memory, process
-from colod.members.registry import LABEL, label_of
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.cgroups.mounts import parse_mounts
+from colod.host.cgroups.tree import Tree
+from colod.host.cores.locality import parse_pages
+from colod.host.disks import counters
+from colod.host.disks.devices import Devices
+from colod.host.kernel import connector
+from colod.host.kernel import files
+from colod.host.kernel import memory
+from colod.host.kernel import process
+from colod.groups.members.registry import LABEL
+from colod.groups.members.registry import label_of
 from colod.model import codecs
 from colod.model.schemata import difference, format_schemata, parse_schemata
 from colod.model.settings import SETTINGS, named
-from colod.net import sockets
-from colod.resctrl.hardware import read_hardware
-from colod.resctrl.shares import Unit
+from colod.host.net import sockets
+from colod.host.resctrl import read_hardware
+from colod.control.resctrl.shares import Unit
 
 U32, U64, PID = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1), st.integers(1, 2**22)
 DEVICE = st.builds("{}:{}".format, st.integers(0, 4095), st.integers(0, 2**20 - 1))

@@ -11,17 +11,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.actuator.journal import JobRecord, Journal, Record, ValueRecord
+from colod.apply.journal import JobRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import Record
+from colod.apply.journal import ValueRecord
 from colod.config import Config
-from colod.cores import store as placement
+from colod.groups.cores import store as placement
 from colod.daemon.pause import Pause
 from colod.errors import ColodError
 from colod.events import Events
-from colod.history.reader import Reader
-from colod.kernel import files
+from colod.record.history.reader import Reader
+from colod.host.kernel import files
 from colod.model.layout import Cgroup
-from colod.offer import forecast
-from colod.offer import store as peaks
+from colod.control.capacity import forecast
+from colod.apply import forecast as peaks
 from tests.support.damage import damaged, damaged_json
 
 BOOT = files.read("/proc/sys/kernel/random/boot_id").strip()

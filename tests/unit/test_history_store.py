@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 
 from colod.config.history import History
 from colod.errors import UsageError
-from colod.history import store
-from colod.history.reader import Reader
-from colod.history.records import STREAMS
-from colod.history.store import Store
-from colod.history.times import time_range
+from colod.record.history import store
+from colod.record.history.reader import Reader
+from colod.record.history.records import STREAMS
+from colod.record.history.store import Store
+from colod.record.history.times import time_range
 from tests.support.history import ETC, ORIGIN, block, write
 
 # Rows as format 1 first had them. Add to these, and never change one.

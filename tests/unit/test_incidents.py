@@ -1,10 +1,18 @@
 """The marks that make an incident, and the ranking of its suspects."""
 
 from colod.config import Config, Group, Qos
-from colod.history.marks import Marks
-from colod.history.suspects import SYSTEM, Member, rank
-from colod.model.layout import GroupLayout, Layout, World
-from colod.probes.readings import BUCKETS, Histogram, Pressure, Reading, Waits
+from colod.record.history.marks import Marks
+from colod.record.history.suspects import SYSTEM
+from colod.record.history.suspects import Member
+from colod.record.history.suspects import rank
+from colod.model.layout import GroupLayout
+from colod.model.layout import Layout
+from colod.model.layout import HostState
+from colod.core.readings.probes import BUCKETS
+from colod.core.readings.probes import Histogram
+from colod.core.readings.probes import Pressure
+from colod.core.readings.probes import GroupReading
+from colod.core.readings.probes import Waits
 
 
 def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():
@@ -12,8 +20,8 @@ def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():
 
     def kinds(at, long_waits=0, **pressure):
         slow = Histogram(tuple(long_waits * (bucket == 26) for bucket in range(BUCKETS)), long_waits * 0.005)
-        reading = Reading(at, 1.0, Waits(slow, nothing, nothing), pressure=Pressure(**pressure))
-        return [crossing.kind for crossing in marks.crossings(config, "web", reading)]
+        reading = GroupReading(at, 1.0, Waits(slow, nothing, nothing), pressure=Pressure(**pressure))
+        return [breach.kind for breach in marks.breaches(config, "web", reading)]
 
     assert kinds(1, 1) == []  # a single wait is no percentile
     assert kinds(2, 20) == ["runq"]
@@ -26,16 +34,16 @@ def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():
 
 def test_suspicion_follows_the_blame_and_then_the_use():
     classes = {"web": Qos.LS, "db": Qos.LS, "etl": Qos.BE, "spot": Qos.BE}
-    world = World(
+    host = HostState(
         Config(), Layout(groups={name: GroupLayout(name, qos, None) for name, qos in classes.items()})
     )
     cores = {"web": 1, "db": 6, "etl": 3, "spot": 1, SYSTEM: 2}
     jobs = {Member("etl", "small"): 1, Member("etl", "odd\udcff\x1b"): 2, Member(SYSTEM, "cron.service"): 1}
-    ranked = rank(world, "web", cores, {"etl": 0.5}, jobs, {"batch": 0.8, "itself": 0, "other": 0.2})
+    ranked = rank(host, "web", cores, {"etl": 0.5}, jobs, {"batch": 0.8, "itself": 0, "other": 0.2})
     assert [(s.name, s.share, s.before, s.job) for s in ranked] == [
         ("etl", 0.6, 0.5, "odd\\udcff\\x1b"),
         ("spot", 0.2, 0, None),
         ("db", 0.15, 0, None),
         (SYSTEM, 0.05, 0, "cron.service"),
     ]
-    assert rank(world, "web", cores, None, {})[0].name == "db"
+    assert rank(host, "web", cores, None, {})[0].name == "db"

@@ -9,14 +9,15 @@ from types import SimpleNamespace
 
 from structlog.testing import capture_logs
 
-from colod.actuator.journal import Journal
-from colod.actuator.values import Values
+from colod.apply.journal import Journal
+from colod.apply.settings.values import Values
 from colod.config import Config
 from colod.daemon import loop as loop_module
 from colod.daemon.loop import Loop
-from colod.model.layout import Cgroup, World
+from colod.model.layout import Cgroup
+from colod.model.layout import HostState
 from colod.model.settings import IO_MAX, Want
-from colod.model.snapshot import Snapshot
+from colod.core.readings.cpu import CpuUse
 from colod.worker import Worker
 from tests.support.waiting import holds, until
 
@@ -33,15 +34,15 @@ class Rig:
     def _want(self, name, wants):
         self.wanted = list(wants)
 
-    def _sample(self, world, now):
+    def _sample(self, host, now):
         if self.error:
             raise self.error
-        return Snapshot(now, 0.2, 0.0)
+        return CpuUse(now, 0.2, 0.0)
 
     @contextmanager
     def running(self):
-        world = World(Config())
-        thread = threading.Thread(target=self.loop.run, args=([self.feature], lambda: world, lambda _: None))
+        host = HostState(Config())
+        thread = threading.Thread(target=self.loop.run, args=([self.feature], lambda: host, lambda _: None))
         thread.start()
         try:
             until(lambda: self.wanted)

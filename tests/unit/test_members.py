@@ -7,13 +7,18 @@ from types import SimpleNamespace
 
 import pytest
 
-from colod.cgroups.mounts import parse_mounts
+from colod.host.cgroups.mounts import parse_mounts
 from colod.config import Group, Qos
 from colod.errors import DeniedError
-from colod.kernel.cmdline import MAX_READERS, CmdlineReader
-from colod.members.admission import admit
-from colod.members.rules import Rules, may_take
-from colod.model.layout import Cgroup, GroupLayout, Layout, World
+from colod.host.kernel.cmdline import MAX_READERS
+from colod.host.kernel.cmdline import CmdlineReader
+from colod.groups.members.admission import admit
+from colod.groups.members.rules import Rules
+from colod.groups.members.rules import may_take
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Layout
+from colod.model.layout import HostState
 
 CONFIG = """
 [groups.all]
@@ -85,12 +90,12 @@ def test_match_takes_from_named_services_only_and_never_from_containers(path, ta
 
 def test_a_user_enters_only_allowed_groups_and_never_leaves_be(read_config):
     groups = {n: GroupLayout(n, q, None, Cgroup(f"/{q}/{n}")) for n, q in (("all", Qos.BE), ("db", Qos.LS))}
-    world = World(read_config(CONFIG), Layout(Cgroup("/BE"), Cgroup("/LS"), groups))
-    assert admit(world, "db", 71, "/", UIDS).name == "db"
-    assert admit(world, "db", 0, "/BE/all/job", UIDS).name == "db"
+    host = HostState(read_config(CONFIG), Layout(Cgroup("/BE"), Cgroup("/LS"), groups))
+    assert admit(host, "db", 71, "/", UIDS).name == "db"
+    assert admit(host, "db", 0, "/BE/all/job", UIDS).name == "db"
     for group, uid, place in (("all", 70, "/"), ("db", 71, "/BE/all/job"), ("all", 71, "/docker/0123")):
         with pytest.raises(DeniedError):
-            admit(world, group, uid, place, UIDS)
+            admit(host, group, uid, place, UIDS)
 
 
 def test_reads_that_hang_do_not_pile_up():

@@ -7,23 +7,33 @@ from hypothesis import strategies as st
 from colod.config import Qos, load
 from colod.config.memory import Memory, Strategy
 from colod.errors import ConfigError
-from colod.kernel.memory import meminfo
-from colod.memory.ceiling import Level
-from colod.memory.plan import Plan, cold_cache, divide, plan
-from colod.memory.protection import moving_wants, protect
-from colod.memory.sample import Harm, Sample, Use
-from colod.model.layout import Cgroup, GroupLayout, Host, Layout, World
+from colod.host.kernel.memory import meminfo
+from colod.control.memory.ceiling import Level
+from colod.control.memory.plan import MemoryPlan
+from colod.control.memory.plan import cold_cache
+from colod.control.memory.plan import divide
+from colod.control.memory.plan import plan
+from colod.control.memory.protection import moving_wants
+from colod.control.memory.protection import protect
+from colod.core.readings.memory import Shortfall
+from colod.core.readings.memory import MemoryUse
+from colod.core.readings.memory import CgroupMemory
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Machine
+from colod.model.layout import Layout
+from colod.model.layout import HostState
 
 MIB = 2**20
 FSSR, DYNLEVEL = Memory(), Memory(strategy=Strategy.DYNLEVEL)
-HARM = Harm("web", 0.3, 0)
+HARM = Shortfall("web", 0.3, 0)
 
 
 def sample(time, others=200, anon=100, cache=0, swap=0, hot=0, harm=None, **rates):
     """`others` is what services and the system cannot give back."""
-    use = Use((anon + cache) * MIB, cache * MIB, cache * MIB, **rates)
+    use = CgroupMemory((anon + cache) * MIB, cache * MIB, cache * MIB, **rates)
     available = (1000 - others - anon) * MIB
-    return Sample(
+    return MemoryUse(
         time,
         1000 * MIB,
         available,
@@ -38,7 +48,7 @@ def sample(time, others=200, anon=100, cache=0, swap=0, hot=0, harm=None, **rate
 
 class Loop:
     def __init__(self, config, v1=False):
-        self.config, self.v1, self.plan, self.time = config, v1, Plan(), 0.0
+        self.config, self.v1, self.plan, self.time = config, v1, MemoryPlan(), 0.0
 
     def run(self, seconds=0.2, **load):
         """Returns BE's limit in MiB."""
@@ -133,13 +143,13 @@ def test_a_full_cache_never_brings_the_hard_limit():
 def test_none_sets_nothing_and_reclaims_nothing():
     config = Memory(strategy=Strategy.NONE)
     assert Loop(config).run(others=800, cache=90, harm=HARM) is None
-    assert cold_cache(Plan(), config, sample(0, cache=690)) == {}
+    assert cold_cache(MemoryPlan(), config, sample(0, cache=690)) == {}
 
 
 def test_cold_cache_goes_only_while_little_is_free_and_be_does_not_miss_it():
     def taken(**load):
         now = sample(0, **load)
-        return cold_cache(plan(Plan(), FSSR, now, False), FSSR, now)
+        return cold_cache(plan(MemoryPlan(), FSSR, now, False), FSSR, now)
 
     assert taken(cache=400) == taken(cache=600, refaults=9 * MIB) == taken(others=790, cache=5) == {}
     assert taken(cache=600) == {"/be": 20 * MIB}
@@ -158,8 +168,8 @@ def test_v1s_hard_limit_takes_cache_but_stays_above_anonymous_memory():
     st.integers(1, 1000),
 )
 def test_units_in_place_share_one_ceiling(sizes, limit):
-    uses = {f"/{index}": Use(fixed + cache, cache) for index, (fixed, cache) in enumerate(sizes)}
-    whole = Sample(0, 1000, 0, be=uses)
+    uses = {f"/{index}": CgroupMemory(fixed + cache, cache) for index, (fixed, cache) in enumerate(sizes)}
+    whole = MemoryUse(0, 1000, 0, be=uses)
     parts = divide(limit, whole)
     assert sum(parts.values()) == pytest.approx(limit)
     assert limit < whole.be_fixed or all(parts[path] >= use.fixed for path, use in uses.items())
@@ -208,15 +218,15 @@ def test_protection_follows_the_working_set_and_leaves_the_system_its_share(read
         name: GroupLayout(name, Qos.LS, None, in_place=(Cgroup(f"/system.slice/{name}.service"),))
         for name in config.groups
     }
-    world = World(config, Layout(groups=groups), Host(usable_memory=1000 * MIB))
+    host = HostState(config, Layout(groups=groups), Machine(usable_memory=1000 * MIB))
 
     def protected(hot, available):
         uses = {
-            "/system.slice/web.service": Use(600 * MIB, 500 * MIB, hot=hot * MIB),
-            "/system.slice/db.service": Use(250 * MIB, 100 * MIB),
+            "/system.slice/web.service": CgroupMemory(600 * MIB, 500 * MIB, hot=hot * MIB),
+            "/system.slice/db.service": CgroupMemory(250 * MIB, 100 * MIB),
         }
-        found = protect(world, uses, available * MIB, v1=False)
-        lows = {want.cgroup.path: round(want.value / MIB) for want in moving_wants(world, found.lows)}
+        found = protect(host, uses, available * MIB, v1=False)
+        lows = {want.cgroup.path: round(want.value / MIB) for want in moving_wants(host, found.lows)}
         return found.cache // MIB, lows
 
     assert protected(300, 700) == (350, {"/system.slice": 610, "/system.slice/web.service": 410})

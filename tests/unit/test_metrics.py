@@ -12,10 +12,11 @@ import pytest
 from colod.config import Config, Group, Qos
 from colod.config.history import Address
 from colod.errors import ConfigError
-from colod.metrics import listener
-from colod.metrics.exposition import render
-from colod.metrics.families import FAMILIES, Source
-from colod.probes.figures import figures
+from colod.record.metrics import listener
+from colod.record.metrics.exposition import render
+from colod.record.metrics.families import FAMILIES
+from colod.record.metrics.families import Source
+from colod.control.probes.figures import figures
 from tests.support.history import DASHBOARD, ETC, MARKUP, RULES, fetch, free_port, metrics_named, samples
 
 NAMES = {family.name for family in FAMILIES}

@@ -8,12 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from colod.actuator.journal import Journal, TopRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import TopRecord
 from colod.config.history import History
 from colod.daemon import pause as pause_module
 from colod.daemon.pause import Pause
 from colod.events import Events
-from colod.history import store
+from colod.record.history import store
 from colod.model.layout import Cgroup
 from tests.support.crash import plans
 

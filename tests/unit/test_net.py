@@ -7,11 +7,16 @@ from hypothesis import strategies as st
 from colod.config.convert import convert
 from colod.config.keys import InvalidError
 from colod.config.net import Net
-from colod.net import ceiling, spillway
-from colod.net.ceiling import Sample
-from colod.net.links import default_routes
-from colod.net.plan import Band, Link, Way, plan
-from colod.net.uplinks import Device, Uplinks
+from colod.control.net import ceiling
+from colod.control.net import backlog
+from colod.control.net.ceiling import Traffic
+from colod.host.net.links import default_routes
+from colod.control.net.plan import Band
+from colod.control.net.plan import Link
+from colod.control.net.plan import Way
+from colod.control.net.plan import plan
+from colod.host.net.uplinks import Device
+from colod.host.net.uplinks import Uplinks
 
 BAND = Band(1000_000, 50_000, 1000_000)
 TICK = 0.2
@@ -31,7 +36,7 @@ def run(demands, band=BAND, config=Net()):  # noqa: B008
     for number, demand in enumerate(demands):
         be = state.rate if state else 0
         got = min(1.0, band.rate / ((be + demand) or 1))
-        state = ceiling.step(state, config, band, Sample(number * TICK, be * got, demand * got))
+        state = ceiling.step(state, config, band, Traffic(number * TICK, be * got, demand * got))
         ceilings.append(state.rate)
     return ceilings
 
@@ -184,10 +189,10 @@ def test_a_shaper_on_a_card_slows_only_what_it_sends():
 def test_drops_that_starve_be_raise_the_spillways_mark():
     band = Band(10**9, 10**7, 10**9)
 
-    def after(state, ceiling, spilled, now, be=0):
-        return spillway.step(state, Net(), band, 1500, ceiling, spilled, Sample(now, be, 0))
+    def after(state, ceiling, dropped, now, be=0):
+        return backlog.step(state, Net(), band, 1500, ceiling, dropped, Traffic(now, be, 0))
 
-    calm = after(spillway.Spillway(), 9 * 10**8, 0, 0.0)
+    calm = after(backlog.Spillway(), 9 * 10**8, 0, 0.0)
     stepped = after(after(calm, 4 * 10**8, 50, 0.2), 4 * 10**8, 60, 0.4)
     assert calm.delay == stepped.delay == 0.001
     bursty = after(after(stepped, 4 * 10**8, 70, 0.6), 4 * 10**8, 5, 0.8)

@@ -7,13 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.config.offer import Capacity, Load
+from colod.config.capacity import Capacity
+from colod.config.capacity import Load
 from colod.errors import ConfigError
 from colod.events import Events
-from colod.model.snapshot import Snapshot
-from colod.offer import forecast, load
-from colod.offer.smoothing import CpuMean, Peak
-from colod.offer.store import Store
+from colod.core.readings.cpu import CpuUse
+from colod.control.capacity import forecast
+from colod.control.capacity import load
+from colod.control.capacity.smoothing import CpuMean
+from colod.control.capacity.smoothing import Peak
+from colod.apply.forecast import ForecastStore
 
 GIB = 2**30
 CONFIG = Capacity(margin_percent=0, forecast_after=600, half_life=3600)
@@ -36,9 +39,9 @@ def test_a_peak_counts_at_once_and_until_it_is_older_than_the_calm(values, calm)
 
 def test_the_mean_is_of_one_second_and_be_is_taken_off_after_it():
     mean = CpuMean()
-    mean.add(Snapshot(0.0, 0.5, 9.0))
-    mean.add(Snapshot(1.0, 0.5, 1.0, 2.0))
-    assert mean.add(Snapshot(1.5, 0.5, 3.0, 1.0)) == (1.5, 0.5)
+    mean.add(CpuUse(0.0, 0.5, 9.0))
+    mean.add(CpuUse(1.0, 0.5, 1.0, 2.0))
+    assert mean.add(CpuUse(1.5, 0.5, 3.0, 1.0)) == (1.5, 0.5)
 
 
 def test_the_forecast_covers_usual_peaks_ignores_a_rare_one_and_forgets():
@@ -53,10 +56,10 @@ def test_the_forecast_covers_usual_peaks_ignores_a_rare_one_and_forgets():
 
 
 def test_the_histograms_survive_a_restart_and_version_1_stays_readable(tmp_path):
-    store, peaks = Store(tmp_path, Events(None)), learned((10, 0, 0), (10, 2, 4))
+    store, peaks = ForecastStore(tmp_path, Events(None)), learned((10, 0, 0), (10, 2, 4))
     store.save(peaks)
     store.flush(30)
-    assert Store(tmp_path, Events(None)).load() == peaks
+    assert ForecastStore(tmp_path, Events(None)).load() == peaks
     stored = {"version": 1, "seconds": 600, "cpu": {"100": 60.0}, "memory": {"150": 60.0}}
     (tmp_path / "forecast.json").write_text(json.dumps(stored))
     assert forecast.forecast(store.load(), CONFIG) == pytest.approx((1.315, 1508 * 2**20), rel=0.001)
@@ -74,7 +77,7 @@ def test_the_histograms_survive_a_restart_and_version_1_stays_readable(tmp_path)
 def test_a_file_that_cannot_be_used_is_kept_aside(tmp_path, text):
     (tmp_path / "forecast.json").write_bytes(text)
     events = Events(None)
-    assert Store(tmp_path, events).load() == forecast.NOTHING
+    assert ForecastStore(tmp_path, events).load() == forecast.NOTHING
     assert (tmp_path / "forecast.unreadable").read_bytes() == text
     assert events.since()[0].kind == "forecast.reset"
 

@@ -22,7 +22,7 @@ from colod.ctl.init.sorting import sort
 from colod.ctl.init.survey import Seen
 from colod.ctl.main import main as colodctl
 from colod.ctl.top.frame import frame
-from colod.net.plan import Link
+from colod.control.net.plan import Link
 
 NAMES = st.one_of(
     st.text(min_size=1, max_size=20),

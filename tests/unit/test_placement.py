@@ -14,10 +14,12 @@ from colod.config import Config, Group, Qos, load
 from colod.config.cores import Placement
 from colod.config.keys import InvalidError
 from colod.config.schema import Node
-from colod.cores import sysfs
-from colod.cores.check import check_cores
-from colod.cores.placement import Choice, choices, place
-from colod.cores.store import Store
+from colod.host.cores import sysfs
+from colod.control.cores.check import check_cores
+from colod.control.cores.placement import Choice
+from colod.control.cores.placement import choices
+from colod.control.cores.placement import place
+from colod.groups.cores.store import Store
 from colod.errors import ConfigError
 from colod.model.topology import Core, Topology
 
@@ -73,26 +75,26 @@ def random_config(rng, topology):
     return config_of(node, **asks)
 
 
-def check_rules(config, topology, seats):
+def check_rules(config, topology, reserved):
     managed = topology.online & (config.node.cpus or topology.online)
-    held = [cpu for seat in seats.values() for cpu in seat.held]
+    held = [cpu for reservation in reserved.values() for cpu in reservation.held]
     pool = managed - topology.isolated - set(held)
     assert len(held) == len(set(held)) and set(held) <= managed
     assert pool, "a shared pool is always left"
     parts = [set(core.cpus) & managed for core in topology.cores]
     spare = [part for part in parts if part and part <= pool]
-    for name, seat in seats.items():
-        asked, touched = config.groups[name].cpus, [part for part in parts if part & seat.held]
-        assert set(seat.cpus) <= seat.held and len(seat.cpus) == len(set(seat.cpus))
-        assert all(part - topology.isolated <= seat.held for part in touched), "cores are held whole"
-        assert seat.nodes == {core.node for core in topology.cores if seat.held & set(core.cpus)}
+    for name, reservation in reserved.items():
+        asked, touched = config.groups[name].cpus, [part for part in parts if part & reservation.held]
+        assert set(reservation.cpus) <= reservation.held and len(reservation.cpus) == len(set(reservation.cpus))
+        assert all(part - topology.isolated <= reservation.held for part in touched), "cores are held whole"
+        assert reservation.nodes == {core.node for core in topology.cores if reservation.held & set(core.cpus)}
         if isinstance(asked, frozenset):
-            assert set(seat.cpus) <= asked
-            assert set(seat.cpus) == asked & managed or any(pool <= part for part in parts)
+            assert set(reservation.cpus) <= asked
+            assert set(reservation.cpus) == asked & managed or any(pool <= part for part in parts)
         else:
-            assert not seat.held & topology.isolated
-            assert len(seat.cpus) < asked + max(map(len, touched), default=1), "no core more than it takes"
-            assert len(seat.cpus) >= asked or spare in ([], [pool]), "it is short only if nothing is left"
+            assert not reservation.held & topology.isolated
+            assert len(reservation.cpus) < asked + max(map(len, touched), default=1), "no core more than it takes"
+            assert len(reservation.cpus) >= asked or spare in ([], [pool]), "it is short only if nothing is left"
 
 
 @given(SEEDS)
@@ -100,16 +102,16 @@ def test_seats_are_whole_disjoint_and_leave_a_pool_through_hotplug(seed):
     rng = random.Random(seed)
     topology = random_machine(rng)
     config = random_config(rng, topology)
-    seats = place(config, topology, {})
-    check_rules(config, topology, seats)
-    assert place(config, topology, choices(config, seats)) == seats
+    reserved = place(config, topology, {})
+    check_rules(config, topology, reserved)
+    assert place(config, topology, choices(config, reserved)) == reserved
 
     gone = set(rng.sample(sorted(topology.online - {0}), len(topology.online) // 20))
-    moved = place(config, without(topology, gone), choices(config, seats))
+    moved = place(config, without(topology, gone), choices(config, reserved))
     check_rules(config, without(topology, gone), moved)
-    if all(len(seat.cpus) >= seat.asked for seat in (*seats.values(), *moved.values())):
-        for name, seat in seats.items():
-            assert set(seat.cpus) - gone <= set(moved[name].cpus), "nobody loses a CPU that is still there"
+    if all(len(reservation.cpus) >= reservation.asked for reservation in (*reserved.values(), *moved.values())):
+        for name, reservation in reserved.items():
+            assert set(reservation.cpus) - gone <= set(moved[name].cpus), "nobody loses a CPU that is still there"
     check_rules(config, topology, place(config, topology, choices(config, moved)))
 
 
@@ -118,11 +120,11 @@ def test_adding_or_removing_a_group_moves_no_other(seed):
     rng = random.Random(seed)
     topology = random_machine(rng)
     config = random_config(rng, topology)
-    seats = place(config, topology, {})
+    reserved = place(config, topology, {})
     groups = dict(list(config.groups.items())[1:][::-1]) | {"a": Group(Qos.LSE, cpus=rng.randint(1, 16))}
-    after = place(msgspec.structs.replace(config, groups=groups), topology, choices(config, seats))
-    for name, seat in list(seats.items())[1:]:
-        assert after[name] == seat or len(seat.cpus) < seat.asked
+    after = place(msgspec.structs.replace(config, groups=groups), topology, choices(config, reserved))
+    for name, reservation in list(reserved.items())[1:]:
+        assert after[name] == reservation or len(reservation.cpus) < reservation.asked
 
 
 @given(SEEDS)
@@ -131,11 +133,11 @@ def test_a_group_is_packed_into_one_cache_or_node_if_one_has_room(seed):
     topology = random_machine(rng)
     config = random_config(rng, topology)
     config = msgspec.structs.replace(config, node=Node())
-    seats, count = place(config, topology, {}), rng.randint(1, max(1, len(topology.online) // 6))
-    taken = topology.isolated.union(*(seat.held for seat in seats.values()))
+    reserved, count = place(config, topology, {}), rng.randint(1, max(1, len(topology.online) // 6))
+    taken = topology.isolated.union(*(reservation.held for reservation in reserved.values()))
     free = [core for core in topology.cores if taken.isdisjoint(core.cpus)]
     config = msgspec.structs.replace(config, groups=config.groups | {"z": Group(Qos.LSR, cpus=count)})
-    held = place(config, topology, choices(config, seats))["z"].held
+    held = place(config, topology, choices(config, reserved))["z"].held
     for level in ("cache", "node", "socket"):
         room = Counter(getattr(core, level) for core in free for _ in core.cpus)
         if max(room.values(), default=0) >= count and len(held) >= count:
@@ -164,9 +166,9 @@ def test_spreading_is_even_and_the_check_refuses_exactly_what_leaves_no_pool(see
 def test_the_largest_host_is_filled_to_its_last_core():
     topology = machine(4, 2, 4, 8, 2, adjacent=False)
     config = config_of(**{f"g{index}": 2 for index in range(255)})
-    seats = place(config, topology, {})
-    check_rules(config, topology, seats)
-    assert topology.online - set().union(*(seat.held for seat in seats.values())) == {0, 256}
+    reserved = place(config, topology, {})
+    check_rules(config, topology, reserved)
+    assert topology.online - set().union(*(reservation.held for reservation in reserved.values())) == {0, 256}
 
 
 def test_a_group_grows_in_place_or_moves_to_stay_on_one_node_and_shrinks_to_its_first_cores():
@@ -209,7 +211,7 @@ def test_a_reservation_that_does_not_fit_is_refused_with_the_arithmetic(tmp_path
 def test_offline_cpus_do_not_keep_a_config_from_loading():
     topology, config = without(machine(), {4, 5, 6, 7}), config_of(a=frozenset({6, 7}), b=4)
     check_cores(config, topology, frozenset(range(8)))
-    assert {name: seat.cpus for name, seat in place(config, topology, {}).items()} == {"a": (), "b": (2, 3)}
+    assert {name: reservation.cpus for name, reservation in place(config, topology, {}).items()} == {"a": (), "b": (2, 3)}
 
 
 def test_the_store_has_a_version_survives_damage_and_leaves_a_newer_file_alone(tmp_path):

@@ -7,14 +7,24 @@ import time
 import msgspec
 import pytest
 
-from colod.probes import chooser, layout, loaders, perf
-from colod.probes.backend import Unavailable
-from colod.probes.cgroup_files import CgroupFiles
-from colod.probes.counting import batches
-from colod.probes.figures import figures
-from colod.probes.monitor import Monitor, sweep_seconds
-from colod.probes.readings import BUCKETS, Counters, Histogram, Pressure, Reading, Waits, Watch
-from colod.probes.schedstat import suspicion
+from colod.host.probes import chooser
+from colod.host.probes import layout
+from colod.host.probes import loaders
+from colod.host.probes import perf
+from colod.host.probes.backend import Unavailable
+from colod.host.probes.cgroup_files import CgroupFiles
+from colod.host.probes.counting import batches
+from colod.control.probes.figures import figures
+from colod.host.probes.monitor import Monitor
+from colod.host.probes.monitor import sweep_seconds
+from colod.core.readings.probes import BUCKETS
+from colod.core.readings.probes import Counters
+from colod.core.readings.probes import Histogram
+from colod.core.readings.probes import Pressure
+from colod.core.readings.probes import GroupReading
+from colod.core.readings.probes import Waits
+from colod.core.readings.probes import Watch
+from colod.host.probes.schedstat import suspicion
 from tests.support.waiting import until
 
 
@@ -38,8 +48,8 @@ def test_counts_are_summed_over_cpus_field_by_field():
 
 def test_a_reading_survives_storage_and_becomes_figures():
     waits = Waits(histogram(0.3, b22=2), histogram(0.1, b4=98), histogram())
-    reading = Reading(5.0, 1.0, waits, 40.0, counters=Counters(2.0, 3e9, 2e9, cache_misses=1e6))
-    assert msgspec.json.decode(msgspec.json.encode(reading), type=Reading) == reading
+    reading = GroupReading(5.0, 1.0, waits, 40.0, counters=Counters(2.0, 3e9, 2e9, cache_misses=1e6))
+    assert msgspec.json.decode(msgspec.json.encode(reading), type=GroupReading) == reading
     shown = figures([reading, reading])
     assert shown["runq_blame"] == {"batch": 0.75, "itself": 0.25, "other": 0}
     assert (shown["cpi"], shown["cache_misses_per_second"], shown["llc_misses_per_second"]) == (
@@ -93,10 +103,10 @@ def test_the_worst_cgroup_speaks_for_a_group_and_a_new_cgroup_is_no_negative(tmp
 
 def test_pressure_stands_in_where_there_is_no_schedstat():
     web = Watch("web", 1000, ())
-    assert suspicion(web, Reading(5.0, 1.0, pressure=Pressure(cpu=0.3))).attributed is False
-    assert suspicion(web, Reading(5.0, 1.0, pressure=Pressure(cpu=0.3), throttled=0.5)) is None
-    assert suspicion(web, Reading(5.0, 1.0, mean_wait_us=20.0, pressure=Pressure(cpu=0.3))) is None
-    assert suspicion(Watch("etl", None, ()), Reading(5.0, 1.0, mean_wait_us=9e4)) is None
+    assert suspicion(web, GroupReading(5.0, 1.0, pressure=Pressure(cpu=0.3))).attributed is False
+    assert suspicion(web, GroupReading(5.0, 1.0, pressure=Pressure(cpu=0.3), throttled=0.5)) is None
+    assert suspicion(web, GroupReading(5.0, 1.0, mean_wait_us=20.0, pressure=Pressure(cpu=0.3))) is None
+    assert suspicion(Watch("etl", None, ()), GroupReading(5.0, 1.0, mean_wait_us=9e4)) is None
 
 
 def test_every_group_is_read_in_turn_and_few_in_one_tick():

@@ -13,11 +13,11 @@ import msgspec
 import pytest
 
 from colod.config import Config, load
-from colod.cores.store import Store as Placements
+from colod.groups.cores.store import Store as Placements
 from colod.ctl.main import main as colodctl
 from colod.events import Events
-from colod.history.reader import Reader
-from colod.offer.store import Store as Forecasts
+from colod.record.history.reader import Reader
+from colod.apply.forecast import ForecastStore as Forecasts
 from colod.yarn.config import Settings
 from deb.programs import parser_of
 from tests.support.released import keys_of, routes

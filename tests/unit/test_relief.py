@@ -1,8 +1,10 @@
 """When a wait for a kernel lock lifts BE's quotas."""
 
-from colod.cpu.relief import FIRST_SECONDS, binds, grant
-from colod.model.snapshot import Snapshot
-from colod.probes.readings import Alarm
+from colod.control.cpu.relief import FIRST_SECONDS
+from colod.control.cpu.relief import binds
+from colod.control.cpu.relief import grant
+from colod.core.readings.cpu import CpuUse
+from colod.core.readings.probes import Alarm
 
 
 def stall(now):
@@ -10,7 +12,7 @@ def stall(now):
 
 
 def test_only_a_quota_that_is_used_up_binds():
-    snapshot = Snapshot(1.0, 0.2, 1.0, used={"/be": 0.5})
+    snapshot = CpuUse(1.0, 0.2, 1.0, used={"/be": 0.5})
     assert binds({"/be": 0.5}, snapshot)
     assert not binds({"/be": 1.5, "/be/idle": 0.1}, snapshot)
 

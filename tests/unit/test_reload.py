@@ -7,21 +7,21 @@ import pytest
 
 from colod.config import Config
 from colod.config.schema import Daemon
-from colod.daemon.keeper import Keeper
-from colod.model.layout import World
+from colod.daemon.reconciler_thread import ReconcilerThread
+from colod.model.layout import HostState
 
 
 def test_a_config_that_fails_while_it_is_applied_gives_way_to_the_one_before():
     old, new = Config(), Config(daemon=Daemon(tick=1.0))
-    reconciler = MagicMock(world=World(old), moved=False)
+    reconciler = MagicMock(host=HostState(old), moved=False)
 
     def reconcile(config, thorough):
-        reconciler.world = World(config)
+        reconciler.host = HostState(config)
         if config is new:
             raise OSError("halfway")
 
     reconciler.reconcile = reconcile
-    keeper = Keeper(SimpleNamespace(events=None, dry_run=True), reconciler, MagicMock(), MagicMock())
+    keeper = ReconcilerThread(SimpleNamespace(events=None, dry_run=True), reconciler, MagicMock(), MagicMock())
     with pytest.raises(OSError, match="halfway"):
         keeper.apply(new)
-    assert reconciler.world.config is old
+    assert reconciler.host.config is old

@@ -5,11 +5,15 @@ from hypothesis import strategies as st
 from colod.config.resctrl import Share
 from colod.errors import ColodError
 from colod.model.schemata import format_schemata, parse_schemata
-from colod.probes.readings import Counters
-from colod.resctrl import feedback
-from colod.resctrl.feedback import Band, Feedback, Verdict
-from colod.resctrl.hardware import read_hardware
-from colod.resctrl.shares import Hardware, Unit, schemata
+from colod.core.readings.probes import Counters
+from colod.control.resctrl import feedback
+from colod.control.resctrl.feedback import Band
+from colod.control.resctrl.feedback import Feedback
+from colod.control.resctrl.feedback import ShareVerdict
+from colod.host.resctrl import read_hardware
+from colod.control.resctrl.shares import Hardware
+from colod.control.resctrl.shares import Unit
+from colod.control.resctrl.shares import schemata
 from tests.support.resctrl import AMD, INTEL, Resctrl
 
 GB = 8 * 10**9
@@ -114,27 +118,27 @@ class Trace:
 def test_more_misses_cost_be_cache_until_the_service_is_well_and_calm_gives_it_back():
     trace = Trace()
     moves = trace.run(10, lambda share: (1.5, 0.004) if share.cache_percent > 25 else (1.0, 0.001))
-    assert moves == [(Verdict.CUT, 40, 100), (Verdict.CUT, 20, 100), (Verdict.HELPED, 20, 100)]
-    assert trace.run(60, lambda _: (1.0, 0.001))[3:] == [(Verdict.CALM, p, 100) for p in range(30, 90, 10)]
+    assert moves == [(ShareVerdict.CUT, 40, 100), (ShareVerdict.CUT, 20, 100), (ShareVerdict.HELPED, 20, 100)]
+    assert trace.run(60, lambda _: (1.0, 0.001))[3:] == [(ShareVerdict.CALM, p, 100) for p in range(30, 90, 10)]
 
 
 def test_slower_misses_cost_be_bandwidth_and_unknown_misses_cost_it_both():
-    assert Trace().run(3, lambda _: (1.5, 0.001)) == [(Verdict.CUT, 80, 50)]
-    assert Trace(misses=None).run(3, lambda _: (1.5, None)) == [(Verdict.CUT, 40, 50)]
+    assert Trace().run(3, lambda _: (1.5, 0.001)) == [(ShareVerdict.CUT, 80, 50)]
+    assert Trace(misses=None).run(3, lambda _: (1.5, None)) == [(ShareVerdict.CUT, 40, 50)]
     assert Trace(floor=(10, 100)).run(9, lambda _: (1.5, 0.001)) == []
 
 
 def test_cuts_that_do_not_help_are_given_back_and_not_tried_again_soon():
     trace = Trace()
     moves = trace.run(80, lambda _: (1.5, 0.004))
-    assert moves[-2:] == [(Verdict.CUT, 10, 10), (Verdict.NO_HELP, 80, 100)]
-    assert trace.run(8, lambda _: (1.5, 0.004))[-1][0] is Verdict.CUT
+    assert moves[-2:] == [(ShareVerdict.CUT, 10, 10), (ShareVerdict.NO_HELP, 80, 100)]
+    assert trace.run(8, lambda _: (1.5, 0.004))[-1][0] is ShareVerdict.CUT
 
 
 def test_a_cut_ends_when_the_service_falls_silent():
     trace = Trace()
     trace.run(3, lambda _: (1.5, 0.004))
-    assert trace.run(25, lambda _: (0.001, 0.0)) == [(Verdict.CUT, 40, 100), (Verdict.NO_HELP, 80, 100)]
+    assert trace.run(25, lambda _: (0.001, 0.0)) == [(ShareVerdict.CUT, 40, 100), (ShareVerdict.NO_HELP, 80, 100)]
 
 
 def test_idle_be_and_a_short_spike_cost_nothing():

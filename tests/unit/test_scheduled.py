@@ -5,8 +5,8 @@ import pytest
 from colod.config.keys import UNIT, UNIT_OR_TIMER
 from colod.ctl.crontabs import cron_service, jobs_by_user
 from colod.ctl.init.scheduled import cron_groups
-from colod.members.timers import cgroup_path
-from colod.members.units import claim_with_timers
+from colod.groups.members.timers import cgroup_path
+from colod.groups.members.units import claim_with_timers
 from colod.model.layout import Cgroup
 from colod.model.timers import Timer
 

@@ -7,11 +7,13 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from colod.actuator.journal import Journal, Record, ValueRecord
+from colod.apply.journal import Journal
+from colod.apply.journal import Record
+from colod.apply.journal import ValueRecord
 from colod.config import load
 from colod.daemon.pause import Pause
 from colod.events import Events
-from colod.kernel.boot import boot_id
+from colod.host.kernel.boot import boot_id
 from colod.model.settings import named
 
 RELEASED = Path(__file__).with_name("stored_v1")

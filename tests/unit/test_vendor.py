@@ -4,9 +4,16 @@ from msgspec.structs import replace
 from colod.config import Priority, Qos
 from colod.config.vendor import VendorFile
 from colod.errors import ConfigError
-from colod.model.layout import Cgroup, GroupLayout, Host, Job, JobKind, Layout, World
+from colod.model.layout import Cgroup
+from colod.model.layout import GroupLayout
+from colod.model.layout import Machine
+from colod.model.layout import Job
+from colod.model.layout import JobKind
+from colod.model.layout import Layout
+from colod.model.layout import HostState
 from colod.model.settings import SETTINGS
-from colod.vendor.standing import Kernel, wants
+from colod.control.vendor.standing import Kernel
+from colod.control.vendor.standing import wants
 from tests.support.vendor import ALIBABA, OPENEULER
 
 FILES = ALIBABA | OPENEULER
@@ -38,7 +45,7 @@ def decide(read_config):
         found, config = {}, read_config(text)
         if one_way:
             config = replace(config, vendor=replace(config.vendor, one_way=True))
-        for want in wants(World(config, LAYOUT, Host(lacks=frozenset(lacks))), kernel):
+        for want in wants(HostState(config, LAYOUT, Machine(lacks=frozenset(lacks))), kernel):
             found.setdefault(want.setting.name, {})[want.cgroup.path] = want.value
         return found
 

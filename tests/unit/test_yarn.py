@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from colod.config.convert import declared
 from colod.errors import ColodError, ConfigError
-from colod.members.registry import in_unit
+from colod.groups.members.registry import in_unit
 from colod.yarn import check, config, sizing
 from colod.yarn.cluster import Cluster
 from colod.yarn.config import Settings

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 
 from colod.config import Config
-from colod.containers.engine import Engine
-from colod.containers.wire import EngineError, NoSocketError
+from colod.host.engines.engine import Engine
+from colod.host.engines.wire import EngineError
+from colod.host.engines.wire import NoSocketError
 from colod.ctl.doctor.findings import Finding, Verdict
 from colod.ctl.doctor.host import Host
-from colod.members.units import is_glob
+from colod.groups.members.units import is_glob
 
 # Podman has no daemon, but leaves a conmon beside each container.
 _PROCESSES = {"dockerd": "Docker", "conmon": "Podman"}

@@ -8,7 +8,7 @@ from colod.config.vendor import VendorFile
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
 from colod.errors import ColodError
-from colod.resctrl.hardware import read_hardware
+from colod.host.resctrl import read_hardware
 
 
 def _if_asked(asked: bool, finding: Finding) -> Finding:

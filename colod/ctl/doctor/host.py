@@ -6,8 +6,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from colod.cgroups.mounts import parse_mounts
-from colod.cgroups.tree import Tree
+from colod.host.cgroups.mounts import parse_mounts
+from colod.host.cgroups.tree import Tree
 
 
 class Host:

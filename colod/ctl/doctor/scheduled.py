@@ -9,12 +9,12 @@ from colod.ctl.crontabs import jobs_by_user
 from colod.ctl.doctor.findings import Finding, Verdict
 from colod.ctl.doctor.host import Host
 from colod.ctl.schedulers import Scheduler, schedulers
-from colod.members.cron import SERVICES
-from colod.members.facts import resolve_users
-from colod.members.rules import takes_from
-from colod.members.timers import Timers
-from colod.members.units import selected
-from colod.systemd.bus import Systemd
+from colod.groups.members.cron import SERVICES
+from colod.groups.members.facts import resolve_users
+from colod.groups.members.rules import takes_from
+from colod.groups.members.timers import Timers
+from colod.groups.members.units import selected
+from colod.host.systemd.bus import Systemd
 
 
 def scheduled(host: Host, config: Config) -> Iterator[Finding]:

@@ -9,9 +9,10 @@ from colod.ctl.doctor import extras
 from colod.ctl.doctor.engines import engines
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
-from colod.net import links, plan
-from colod.probes import perf
-from colod.probes.backend import Unavailable
+from colod.host.net import links
+from colod.control.net import plan
+from colod.host.probes import perf
+from colod.host.probes.backend import Unavailable
 
 _USE_V2 = "boot with systemd.unified_cgroup_hierarchy=1"
 _NET_MODULES = {

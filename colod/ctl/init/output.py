@@ -18,8 +18,9 @@ from colod.ctl.init.sorting import sort
 from colod.ctl.init.survey import Seen, survey
 from colod.ctl.schedulers import schedulers
 from colod.errors import ColodError, UsageError
-from colod.net.links import wanted_links
-from colod.systemd.bus import Systemd, booted
+from colod.host.net.links import wanted_links
+from colod.host.systemd.bus import Systemd
+from colod.host.systemd.bus import booted
 from colod.text import printable
 
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import psutil
 
-from colod.kernel import ioprio
-from colod.systemd.bus import BusError, Systemd
+from colod.host.kernel import ioprio
+from colod.host.systemd.bus import BusError
+from colod.host.systemd.bus import Systemd
 
 _LOW_NICE = 10
 _USUAL_WEIGHT, _USUAL_SHARES, _USUAL_IO_LEVEL = 100, 1024, 4

@@ -10,7 +10,7 @@ from colod.config import Qos
 from colod.config.keys import UNIT, USER
 from colod.config.switches import features
 from colod.ctl.init.sorting import Workload
-from colod.net.plan import Link
+from colod.control.net.plan import Link
 from colod.text import printable, size_text
 
 _MOST_GROUPS = 50

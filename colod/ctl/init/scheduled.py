@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from colod.config.keys import USER
 from colod.ctl.init.survey import Seen
-from colod.members.timers import Timers
-from colod.systemd.bus import Systemd
+from colod.groups.members.timers import Timers
+from colod.host.systemd.bus import Systemd
 
 # Upkeep that distributions ship, besides what `sort` leaves to the system anyway.
 _UPKEEP = re.compile(

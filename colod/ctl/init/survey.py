@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 import psutil
 
-from colod.cgroups.mounts import Cgroups
+from colod.host.cgroups.mounts import Cgroups
 from colod.ctl.init import priority
-from colod.kernel import files, memory, process
-from colod.members.rules import in_container
+from colod.host.kernel import files
+from colod.host.kernel import memory
+from colod.host.kernel import process
+from colod.groups.members.rules import in_container
 from colod.model.containers import Container
-from colod.net.sockets import is_elsewhere
+from colod.host.net.sockets import is_elsewhere
 
 _SAMPLE_SECONDS = 1.0
 _LISTENING = "0A"

@@ -12,7 +12,7 @@ from colod.ctl.top import gauges
 Reply = dict[str, Any]
 
 _CLASSES = ("LSE", "LSR", "LS", "BE", "SYSTEM")
-_MOST_GAUGES, _MOST_TROUBLES, _MOST_SCHEDULED = 8, 3, 2
+_MOST_GAUGES, _MOST_PROBLEMS, _MOST_SCHEDULED = 8, 3, 2
 # The lines that decisions keep when groups would fill the screen, and how many decisions a pipe gets.
 _DECISION_LINES, _DECISIONS_IN_A_PIPE = 4, 5
 _LINES_FOR_A_DECISION = 3
@@ -65,12 +65,12 @@ _COLUMNS = (
 )
 
 
-def frame(sample: Reply, width: int, height: int | None, trouble: str | None = None) -> list[Line]:
-    """Without a height, every group is shown. `trouble` says why the sample is no longer fresh."""
+def frame(sample: Reply, width: int, height: int | None, problem: str | None = None) -> list[Line]:
+    """Without a height, every group is shown. `problem` says why the sample is no longer fresh."""
     head = [_title(sample, height is not None), *_states(sample["status"], width)]
-    if trouble:
-        head.insert(1, [Span(f"These figures are old: {trouble}", RED)])
-    head += [*_troubles(sample["status"]), [], _pressure(sample["usage"], width)]
+    if problem:
+        head.insert(1, [Span(f"These figures are old: {problem}", RED)])
+    head += [*_problems(sample["status"]), [], _pressure(sample["usage"], width)]
     head += [gauges.line(gauge, width) for gauge in list(gauges.gauges(sample))[:_MOST_GAUGES]]
     scheduled = list(filter(None, map(summary, sample["status"]["groups"])))
     head += [[Span(text, DIM)] for text in scheduled[: None if height is None else _MOST_SCHEDULED]]
@@ -122,11 +122,11 @@ def _states(status: Reply, width: int) -> Iterator[Line]:
     yield line
 
 
-def _troubles(status: Reply) -> list[Line]:
+def _problems(status: Reply) -> list[Line]:
     texts = [f"{name}: {f['reason']}" for name, f in status["features"].items() if f["state"] == "degraded"]
     texts += status["problems"]
-    if len(texts) > _MOST_TROUBLES:
-        texts[_MOST_TROUBLES - 1 :] = [f"and {len(texts) - _MOST_TROUBLES + 1} more; see `colodctl status`"]
+    if len(texts) > _MOST_PROBLEMS:
+        texts[_MOST_PROBLEMS - 1 :] = [f"and {len(texts) - _MOST_PROBLEMS + 1} more; see `colodctl status`"]
     return [[Span(f"! {text}", RED)] for text in texts]
 
 

@@ -58,12 +58,12 @@ def _fetch(socket: str) -> dict[str, Any]:
 
 
 def _live(socket: str, seconds: float) -> None:
-    sample, trouble = _fetch(socket), None
+    sample, problem = _fetch(socket), None
     keys = [sys.stdin.fileno()] if sys.stdin and sys.stdin.isatty() else []
     with _signals() as signals, _Screen(keys) as screen:
         due = time.monotonic() + seconds
         while True:
-            _draw(sample, trouble)
+            _draw(sample, problem)
             ready = select.select([signals, *keys], [], [], max(0.0, due - time.monotonic()))[0]
             if signals in ready:
                 if signal.SIGTSTP in os.read(signals, 256):
@@ -72,15 +72,15 @@ def _live(socket: str, seconds: float) -> None:
                 return
             if time.monotonic() >= due:
                 try:
-                    sample, trouble = _fetch(socket), None
+                    sample, problem = _fetch(socket), None
                 except ColodError as error:  # it may be restarting
-                    trouble = error.message
+                    problem = error.message
                 due = time.monotonic() + seconds
 
 
-def _draw(sample: dict[str, Any], trouble: str | None) -> None:
+def _draw(sample: dict[str, Any], problem: str | None) -> None:
     width, height = shutil.get_terminal_size()
-    lines = frame(sample, width, height, trouble)
+    lines = frame(sample, width, height, problem)
     # A line is erased before it is written: afterwards, that would take the last column of a full one.
     painted = (f"\x1b[K{terminal.paint(line, terminal.has_colour(), width)}" for line in lines)
     rest = "\n\x1b[J" if len(lines) < height else ""

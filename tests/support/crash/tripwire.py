@@ -102,11 +102,12 @@ class Tripwire:
     def _watch_effects(self):
         from pyroute2 import AsyncIPRoute
 
-        from colod.actuator.journal import Journal
-        from colod.cgroups.tree import Tree
-        from colod.kernel import files, ioprio
-        from colod.probes.maps import Map
-        from colod.systemd.bus import Systemd
+        from colod.apply.journal import Journal
+        from colod.host.cgroups.tree import Tree
+        from colod.host.kernel import files
+        from colod.host.kernel import ioprio
+        from colod.host.probes.maps import Map
+        from colod.host.systemd.bus import Systemd
 
         self._after(
             Tree, "write", lambda tree, path, name, text: tree.v1 and f"write {tree.key}:{path}/{name} {text}"
@@ -155,9 +156,9 @@ class Tripwire:
         self._around(App, "_reload")
 
     def _mark_cut(self):
-        from colod.actuator.channel import Channel
-        from colod.actuator.queue import Queue
-        from colod.io.plan import COUNTING_IOPS
+        from colod.apply.settings.channel import Channel
+        from colod.apply.net.queue import Queue
+        from colod.control.io.plan import COUNTING_IOPS
 
         def lowers(channel, tree, change, text):
             if not repr(channel.setting).startswith(_CUTS[self._trap.cut]) or text == str(COUNTING_IOPS):
@@ -172,16 +173,16 @@ class Tripwire:
             self._around(Channel, "_commit", lowers)
 
     def _mark_eviction(self):
-        from colod.actuator.freezer import Freezer
-        from colod.evict.steps import Steps
+        from colod.apply.evict.freezer import Freezer
+        from colod.apply.evict.steps import Steps
 
         self._around(Steps, "evict")
         self._around(Freezer, "freeze")
 
     def _mark_network(self):
         """On v1, it goes on until BE's processes have their class."""
-        from colod.net.members import Sweeper
-        from colod.net.shaper import Shaper
+        from colod.apply.net.members import Sweeper
+        from colod.apply.net.shaper import Shaper
         from tests.support import kernel
 
         if kernel.V2:

@@ -1,0 +1,1 @@
+"""Ends, freezes and thaws jobs, one at a time."""

@@ -1,0 +1,200 @@
+"""Lets a group's manager end a job in colod's place, for a bounded time."""
+
+import math
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from colod.config import Config
+from colod.errors import ColodError
+from colod.control.evict.choice import Candidate
+from colod.apply.evict.identity import Identity
+from colod.apply.evict.identity import in_words
+from colod.host.jobs.measure import candidate
+from colod.host.jobs.measure import memory_held
+from colod.control.evict.needs import Need
+from colod.control.evict.needs import Trigger
+from colod.apply.evict.notice import tell_units
+from colod.apply.evict.steps import Steps
+from colod.apply.evict.steps import critical
+from colod.apply.evict.steps import describe
+from colod.apply.evict.steps import ending
+from colod.apply.context import Context
+from colod.model.layout import Job
+from colod.model.layout import HostState
+
+# A manager that has not claimed a notice by then is taken to be away.
+ANSWER_SECONDS = 3.0
+# A shortage of memory is over once it has not been seen for this long.
+_RELIEF_SECONDS = 3.0
+_POLL_SECONDS = 0.1
+_FOR_MEMORY = frozenset(Trigger) - {Trigger.CPU_STARVATION, Trigger.MANUAL}
+
+
+@dataclass
+class Notice:
+    id: int
+    victim: Candidate
+    need: Need
+    eligible: dict[Job, Candidate]  # the end of any of these answers it
+    limit: float  # monotonic seconds, like `until`
+    until: float
+    claimed: bool = False
+    identities: dict[Job, Identity] = field(default_factory=dict)
+
+
+class ManagerHandoff:
+    """`offer` and `narrow` are for the eviction thread, `open_notice` and `claim` for the socket's."""
+
+    def __init__(self, context: Context, steps: Steps) -> None:
+        self.last: dict[str, frozenset[str]] = {}  # by group: the jobs that go after all its others
+        self._context = context
+        self._steps = steps
+        self._lock = threading.Lock()
+        self._notice: Notice | None = None
+        self._short_at = -math.inf
+        self._kept_at: dict[str, float] = {}  # by group
+        self._short_since: dict[str, float] = {}  # by group: its first notice in this shortage of memory
+
+    def narrow(self, config: Config, candidates: Sequence[Candidate], starved: bool) -> list[Candidate]:
+        """Leaves out the jobs whose turn has not come."""
+
+        def is_last(job: Job) -> bool:
+            managed = config.groups[job.group].manager.user is not None
+            return managed and job.name in self.last.get(job.group, ())
+
+        def stays(job: Job) -> bool:
+            if not starved or config.groups[job.group].manager.kill_starved:
+                return False
+            since = time.monotonic() - self._kept_at.get(job.group, -math.inf)
+            return is_last(job) or since < config.evict.starvation_window
+
+        others = {c.job.group for c in candidates if c.frees > 0 and not is_last(c.job)}
+        return [c for c in candidates if not (stays(c.job) or (is_last(c.job) and c.job.group in others))]
+
+    def offer(self, host: HostState, victim: Candidate, need: Need) -> Job | bool:
+        """The job that the manager ended; or else whether colod is to end the victim itself."""
+        config, job, began = host.config, victim.job, time.monotonic()
+        manager, events = config.groups[job.group].manager, self._context.events
+        if manager.user is None or critical(config) or not self._steps.running(job):
+            return True
+        limit = self._counted_from(job.group, need, began) + manager.max_delay
+        if limit <= began:
+            return True
+        notice = Notice(0, victim, need, {}, limit, min(limit, began + ANSWER_SECONDS))
+        self._enlist(notice, host)
+        with self._lock:  # so that a manager which is quick finds the notice
+            number = notice.id = events.record(
+                "evict.notice",
+                f"asking the manager of group {job.group} to end {job.name}: {need.reason}",
+                **describe(victim, self._steps.identify(job), need, config),
+                max_delay=round(limit - began, 2),
+            )
+            self._notice = notice
+        try:
+            why = self._wait(config, notice)
+        finally:
+            self._notice = None
+        if gone := self._gone(notice):
+            if not notice.claimed:
+                return need.trigger is Trigger.MANUAL  # it ended by itself
+            self._record_end(config, notice, gone, time.monotonic() - began)
+            return gone
+        if why is None and need.trigger is Trigger.CPU_STARVATION and not manager.kill_starved:
+            why = "its manager did not end it, and kill_starved is off"
+        if why is None:
+            return True
+        self._kept_at[job.group] = time.monotonic()
+        message = f"{job.name} of group {job.group} stays: {why}"
+        events.record("evict.kept", message, job=job.name, group=job.group, notice=number)
+        return False
+
+    def _counted_from(self, group: str, need: Need, now: float) -> float:
+        """One shortage of memory gets one delay, however many small jobs end during it."""
+        return self._short_since.setdefault(group, now) if need.trigger in _FOR_MEMORY else now
+
+    def note_memory(self, short: bool, now: float) -> None:
+        """For the loop, at each tick."""
+        if short:
+            self._short_at = now
+        elif self._short_since and now - self._short_at >= _RELIEF_SECONDS:
+            self._short_since = {}
+
+    def _enlist(self, notice: Notice, host: HostState) -> None:
+        """Any job of the group may go in the victim's place, unless an administrator named that."""
+        cgroups, job = self._context.cgroups, notice.victim.job
+        group = host.layout.groups.get(job.group)
+        others = group.jobs if group and notice.need.trigger is not Trigger.MANUAL else ()
+        new = (each for each in (job, *others) if each not in notice.eligible)
+        notice.eligible = notice.eligible | {
+            each: candidate(cgroups, host, each, memory_held(cgroups, each))
+            for each in new
+            if each == job or self._steps.running(each)
+        }
+        notice.identities |= {
+            each: self._steps.identify(each) for each in notice.eligible.keys() - notice.identities
+        }
+
+    def _wait(self, config: Config, notice: Notice) -> str | None:
+        """Returns why the job need no longer go, if that is so."""
+        steps, trigger = self._steps, notice.need.trigger
+        began = time.monotonic()
+        while (now := time.monotonic()) < notice.until and not self._gone(notice):
+            if steps.called_off(notice.need):
+                return "its eviction was called off"
+            if steps.memory_short or critical(config):
+                if trigger is Trigger.CPU_STARVATION:
+                    return "memory needs an eviction first"
+                if critical(config) or (trigger is Trigger.MANUAL and now - began >= config.evict.grace):
+                    break
+            elif trigger in _FOR_MEMORY and now - self._short_at >= _RELIEF_SECONDS:
+                return "memory is no longer short"
+            if notice.claimed and trigger in _FOR_MEMORY and any(map(steps.gone, notice.eligible)):
+                break  # asking that also frees the memory of processes that the manager has killed
+            steps.stopping.wait(_POLL_SECONDS)
+            self._enlist(notice, self._context.host())
+        return None
+
+    def _gone(self, notice: Notice) -> Job | None:
+        primary = self._context.cgroups.primary
+        return next((job for job in notice.eligible if not primary.populated(job.cgroup.path)), None)
+
+    def _record_end(self, config: Config, notice: Notice, job: Job, seconds: float) -> None:
+        ended, identity = notice.eligible[job], notice.identities[job]
+        facts: dict[str, Any] = describe(ended, identity, notice.need, config) | {
+            "memory": int(ended.frees),
+            "notice": notice.id,
+        }
+        who, record = in_words(job, identity), self._context.events.record
+        message = f"evicting {who} through its manager: {notice.need.reason}"
+        record("evict.start", message, level="warning", applied=True, **facts)
+        tell_units(self._context, job, message)
+        record("evict.end", f"{who} was ended by its manager", **facts, **ending(seconds, by_manager=True))
+
+    def open_notice(self, group: str) -> dict[str, Any] | None:
+        """The notice that still awaits the end of one of the group's jobs."""
+        with self._lock:
+            notice, now = self._notice, time.monotonic()
+        if notice is None or notice.victim.job.group != group or now >= notice.until or self._gone(notice):
+            return None
+        return {
+            "id": notice.id,
+            "job": notice.victim.job.name,
+            "exact": notice.need.trigger is Trigger.MANUAL,
+            "trigger": notice.need.trigger,
+            "reason": notice.need.reason,
+            "claimed": notice.claimed,
+            "seconds_left": round(notice.until - now, 2),
+        }
+
+    def claim(self, group: str, number: int, seconds: float | None) -> float:
+        """Returns the time granted. None asks for all that is allowed, and 0 hands the notice back."""
+        with self._lock:
+            notice, now = self._notice, time.monotonic()
+        if notice is None or (notice.id, notice.victim.job.group) != (number, group) or now >= notice.until:
+            raise ColodError(f"notice {number} is not open", "GET /v1/manager gives the one that is")
+        notice.claimed = seconds != 0
+        notice.until = notice.limit if seconds is None else min(notice.limit, now + seconds)
+        return round(notice.until - now, 2)

@@ -1,0 +1,61 @@
+"""Keeps the forecast's histograms across restarts."""
+
+import os
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+
+from colod.events import Events
+from colod.control.capacity.forecast import NOTHING
+from colod.control.capacity.forecast import Peaks
+from colod.worker import Worker
+
+
+class ForecastStore:
+    """Without a folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None, events: Events) -> None:
+        self.problem: str | None = None
+        self._file = folder / "forecast.json" if folder else None
+        self._events = events
+        self._writer = Worker("forecast")
+
+    def load(self) -> Peaks:
+        """A file that cannot be used is set aside, so that the next save does not destroy it."""
+        if self._file is None:
+            return NOTHING
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=Peaks)
+        except (FileNotFoundError, NotADirectoryError):
+            return NOTHING
+        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            aside = self._file.with_suffix(".unreadable")
+            with suppress(OSError):
+                self._file.replace(aside)
+            message = (
+                f"cannot use {self._file} ({error}); it is kept as {aside.name}, and the forecast starts anew"
+            )
+            self._events.record("forecast.reset", message, level="warning")
+            return NOTHING
+
+    def save(self, peaks: Peaks) -> None:
+        if self._file:
+            self._writer.submit(partial(self._write, self._file, peaks), "save")
+
+    def flush(self, timeout: float) -> None:
+        self._writer.wait(timeout)
+
+    def _write(self, file: Path, peaks: Peaks) -> None:
+        draft = file.with_suffix(".new")
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("wb") as stream:
+                stream.write(msgspec.json.encode(peaks))
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(file)
+            self.problem = None
+        except OSError as error:
+            self.problem = f"cannot write {file}: {error.strerror}"

@@ -1,0 +1,1 @@
+"""Shapes and marks packets, with tc and a BPF classifier."""

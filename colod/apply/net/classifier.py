@@ -1,0 +1,102 @@
+"""Loads the packet classifier, and keeps its maps. The layouts are those of bpf/classifier.h."""
+
+import struct
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from colod.control.net.kinds import Kind
+from colod.control.net.plan import Link
+from colod.control.net.plan import Way
+from colod.host.probes.libbpf import BpfObject
+from colod.host.probes.maps import Map
+from colod.host.probes.maps import possible_cpus
+
+# On v1, a kind's net_cls class is this plus its number.
+CLASS_BASE = 0xC010_0000
+LEASE_SECONDS = 10
+
+_LINK = struct.Struct("=QIB???8s")
+_USAGE = struct.Struct("=4Q8x")
+_WIRE = struct.Struct("=4Q")
+_WORD = struct.Struct("=I")
+_NO_MARK = 0xFF
+
+
+class KindTable:
+    """A map from tuples of 64-bit numbers to kinds. For one thread."""
+
+    def __init__(self, fd: int) -> None:
+        self._map = Map(fd, _WORD.size)
+        self._held: dict[tuple[int, ...], Kind] = {}
+
+    def replace(self, wanted: Mapping[tuple[int, ...], Kind]) -> None:
+        for key in self._held.keys() - wanted.keys():
+            self._map.discard(struct.pack(f"={len(key)}Q", *key))
+            del self._held[key]
+        for key, kind in wanted.items():
+            if self._held.get(key) is not kind:
+                self._map.set(struct.pack(f"={len(key)}Q", *key), _WORD.pack(kind))
+                self._held[key] = kind
+
+
+class Classifier:
+    """One set of programs serves all links. Every failure is an OSError."""
+
+    def __init__(self, v2: bool) -> None:
+        with BpfObject(Path(__file__).with_name("bpf") / f"v{2 if v2 else 1}.bpf.o") as loaded:
+            self.programs = {name: loaded.program_fd(name) for name in ("egress", "ingress", "veth", "lane")}
+            self._links = Map(loaded.map_fd("links"), _LINK.size)
+            self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
+            self._wires = Map(loaded.map_fd("wires"), _WIRE.size)
+            self._guarded: dict[int, tuple[int, int, float]] = {}  # by link
+            self.cgroups = KindTable(loaded.map_fd("cgroups")) if v2 else None
+            self.adopted = KindTable(loaded.map_fd("adopted")) if v2 else None
+
+    def add(self, link: Link) -> None:
+        self._usage.set(_WORD.pack(link.index))
+
+    def direct(
+        self, link: Link, queue: int, shaped: Collection[Way], learns: bool, marks: Mapping[Kind, int]
+    ) -> None:
+        """Says what happens to a link's packets for the next LEASE_SECONDS. `queue` is its egress ifb, or 0."""
+        value = _LINK.pack(
+            time.monotonic_ns() + LEASE_SECONDS * 10**9,
+            queue,
+            link.header or 0,
+            Way.EGRESS in shaped,
+            Way.INGRESS in shaped,
+            learns,
+            bytes([_NO_MARK, *(marks.get(kind, _NO_MARK) for kind in Kind)]),
+        )
+        self._links.set(_WORD.pack(link.index), value)
+
+    def guard(self, link: Link, queue: int, rate: int, delay: float) -> None:
+        """Has the ifb `queue` refuse BE's packets while a link of this rate would be over `delay` behind."""
+        if self._guarded.get(link.index) != (queue, rate, delay):
+            self.unguard(link)
+            self._wires.set(_WORD.pack(queue), _WIRE.pack(8 * 10**15 // rate, round(delay * 1e9), 0, 0))
+            self._guarded[link.index] = queue, rate, delay
+
+    def dropped(self, link: Link) -> int:
+        """The packets refused since the guard last changed."""
+        guarded = self._guarded.get(link.index)
+        return _WIRE.unpack(self._wires.get(_WORD.pack(guarded[0])))[3] if guarded else 0
+
+    def unguard(self, link: Link) -> None:
+        if guarded := self._guarded.pop(link.index, None):
+            with suppress(OSError):
+                self._wires.discard(_WORD.pack(guarded[0]))
+
+    def remove(self, link: Link) -> None:
+        self.unguard(link)
+        for table in (self._links, self._usage):
+            with suppress(OSError):
+                table.discard(_WORD.pack(link.index))
+
+    def usage(self, link: Link) -> dict[Way, tuple[int, int]]:
+        """The bytes so far of BE, and of all others."""
+        by_cpu = _USAGE.iter_unpack(self._usage.get(_WORD.pack(link.index)))
+        be_out, others_out, be_in, others_in = map(sum, zip(*by_cpu, strict=True))
+        return {Way.EGRESS: (be_out, others_out), Way.INGRESS: (be_in, others_in)}

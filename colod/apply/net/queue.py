@@ -1,0 +1,124 @@
+"""BE's queue for one direction of one link: an ifb device of colod's own, and the qdiscs on it.
+
+tbf 2:               only on a slow link, and only to split GSO packets
+  htb 1:, class 1:1  the ceiling
+    1:11 1:12 1:13   a lane for each priority, which share the ceiling by weight
+      fq_codel       or bfifo, where the kernel lacks it
+    1:14             the spillway, which drops what comes while the link is backed up
+"""
+
+import errno
+import time
+from typing import Any
+
+from colod.apply.net.rtnl import Rtnl
+
+_HTB, _CEILING, _TBF = 0x1_0000, 0x1_0001, 0x2_0000
+_ROOT = 0xFFFF_FFFF
+_WEIGHTS = {0x1_0011: 16, 0x1_0012: 4, 0x1_0013: 1}
+_DEFAULT_LANE = 0x12
+_DROP_LANE = 0x1_0014
+_GSO_BYTES = 1 << 16
+_ETHERNET_HEADER = 14
+_LEAST_RATE = 8000
+# A service's packet may wait behind one burst of BE's.
+_BURST_SECONDS = 0.00025
+_FIFO_SECONDS = 0.005
+_FIFO_FRAMES = 32
+_DRAIN_SECONDS = 3.0
+_UP = 0x1
+_NO_IPV6_ADDRESS = {"attrs": [("AF_INET6", {"attrs": [("IFLA_INET6_ADDR_GEN_MODE", 1)]})]}
+
+
+class Queue:
+    """Rates are in bits a second. The caller has put the device's name in the journal."""
+
+    def __init__(self, rtnl: Rtnl, name: str, link_rate: int, mtu: int, lane_program: int) -> None:
+        self.name = name
+        self.rate = link_rate
+        self._rtnl = rtnl
+        self._frame = mtu + _ETHERNET_HEADER
+        with rtnl.doing(f"make the ifb device {name}") as ip:
+            ip.link("add", ifname=name, kind="ifb", mtu=mtu)
+            self.index: int = ip.link("get", ifname=name)[0]["index"]
+        with rtnl.doing(f"keep addresses off {name}", errno.EAFNOSUPPORT) as ip:
+            ip.link("set", index=self.index, IFLA_AF_SPEC=_NO_IPV6_ADDRESS)
+        with rtnl.doing(f"build the queue on {name}") as ip:
+            self._build(ip, lane_program)
+            ip.link("set", index=self.index, state="up")
+
+    def _build(self, ip: Any, lane_program: int) -> None:
+        index, rate = self.index, self.rate
+        burst = self._burst(rate)
+        if splits := burst < _GSO_BYTES:
+            ip.tc("add", "tbf", index, _TBF, rate=f"{8 * rate}bit", burst=burst, limit=burst)
+        ip.tc("add", "htb", index, _HTB, parent=_TBF + 1 if splits else _ROOT, default=_DEFAULT_LANE)
+        ip.tc("add-class", "htb", index, _CEILING, parent=_HTB, **self._limits(rate))
+        fifo = min(max(round(rate / 8 * _FIFO_SECONDS), _FIFO_FRAMES * self._frame), 2**30)
+        ip.tc("modules").setdefault("bfifo", ip.tc("modules")["pfifo"])  # they take the same option
+        for lane, weight in _WEIGHTS.items():
+            # A lane owns next to nothing and borrows the rest, so moving the ceiling is one write.
+            limits = {"rate": f"{_LEAST_RATE}bit", "burst": 64, "ceil": f"{2 * rate}bit", "cburst": 4 * burst}
+            ip.tc(
+                "add-class",
+                "htb",
+                index,
+                lane,
+                parent=_CEILING,
+                quantum=weight * min(burst, _GSO_BYTES),
+                **limits,
+            )
+            self.fair = False
+            with self._rtnl.doing(f"add a fair queue to {self.name}", errno.ENOENT):
+                ip.tc("add", "fq_codel", index, 0, parent=lane)
+                self.fair = True
+            if not self.fair:
+                ip.tc("add", "bfifo", index, 0, parent=lane, limit=fifo)
+        ip.tc("add-class", "htb", index, _DROP_LANE, parent=_CEILING, **self._limits(_LEAST_RATE))
+        ip.tc("add", "bfifo", index, 0, parent=_DROP_LANE, limit=1)
+        ip.tc("add-filter", "bpf", index, 1, parent=_HTB, prio=1, fd=lane_program, name="lane")
+
+    def _burst(self, rate: int) -> int:
+        return max(2 * self._frame, round(rate / 8 * _BURST_SECONDS))
+
+    def _limits(self, rate: int) -> dict[str, Any]:
+        burst = self._burst(rate)
+        return {"rate": f"{rate}bit", "burst": burst, "cburst": burst, "quantum": _GSO_BYTES}
+
+    def limit(self, rate: int) -> None:
+        if (rate := max(_LEAST_RATE, rate // 8 * 8)) != self.rate:
+            with self._rtnl.doing(f"set the rate of {self.name}") as ip:
+                ip.tc("change-class", "htb", self.index, _CEILING, parent=_HTB, **self._limits(rate))
+            self.rate = rate
+
+    def intact(self) -> bool:
+        """Whether the kernel shows the device up, and the rate that was last set."""
+        device = self._rtnl.link(index=self.index)
+        if not (device and device["flags"] & _UP):
+            return False
+        with self._rtnl.doing(f"read the rate of {self.name}") as ip:
+            classes = {found["handle"]: found for found in ip.get_classes(self.index)}
+        if not classes.keys() >= {_CEILING, _DROP_LANE, *_WEIGHTS} or classes[_CEILING].get("kind") != "htb":
+            return False
+        options = classes[_CEILING].get_attr("TCA_OPTIONS")
+        shown = options.get_attr("TCA_HTB_RATE64") or options.get_attr("TCA_HTB_PARMS")["rate"]
+        return bool(shown == self.rate // 8)
+
+
+def remove_queue(rtnl: Rtnl, name: str) -> None:
+    """Removes a device that no filter sends to any more, once what it holds has left."""
+    device = rtnl.link(ifname=name)
+    if device is None or device.get(("linkinfo", "kind")) != "ifb":
+        return
+    index, deadline = device["index"], time.monotonic() + _DRAIN_SECONDS
+    if _holds_packets(rtnl, index):
+        with rtnl.doing(f"lift the rate of {name}", errno.ENOENT, errno.EINVAL) as ip:
+            ip.tc("change-class", "htb", index, _CEILING, parent=_HTB, rate="1000gbit", quantum=_GSO_BYTES)
+        while _holds_packets(rtnl, index) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    with rtnl.doing(f"remove {name}", errno.ENODEV) as ip:
+        ip.link("del", index=index)
+
+
+def _holds_packets(rtnl: Rtnl, index: int) -> bool:
+    return any(qdisc.get_attr("TCA_STATS")["qlen"] for qdisc in rtnl.qdiscs(index))

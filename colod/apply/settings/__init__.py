@@ -1,0 +1,1 @@
+"""Writes cgroup files and unit properties."""

@@ -1,0 +1,163 @@
+"""Mirrors standing values as runtime properties, so that systemd keeps them and their controllers."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from colod.apply.journal import Journal
+from colod.apply.journal import JournalError
+from colod.apply.journal import PropertyRecord
+from colod.host.cgroups.mounts import Cgroups
+from colod.model.layout import Cgroup
+from colod.model.settings import UINT64_MAX, Property
+from colod.host.systemd.bus import BusError
+from colod.host.systemd.bus import NoSuchUnitError
+from colod.host.systemd.bus import Systemd
+
+_DROP_INS = Path("/run/systemd/system.control")
+# Leaving the idle class resets the kernel's weight, so systemd must write it again even if it never changed.
+_RESET_BY_IDLE = "CPUWeight"
+_DEFAULT_WEIGHT = 100
+
+
+class Properties:
+    def __init__(
+        self,
+        systemd: Systemd,
+        journal: Journal,
+        cgroups: Cgroups | None = None,
+        before: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`before` is called ahead of each change."""
+        self._cgroups = cgroups
+        self._before = before
+        self._systemd = systemd
+        self._journal = journal
+        self._confirmed: dict[tuple[str, str], tuple[Cgroup, object]] = {}
+        self.problems: list[str] = []
+
+    def doubt(self, path: str | None = None) -> None:
+        """Has the next sync ask systemd again, about one cgroup's unit or all."""
+        self._confirmed = {key: seen for key, seen in self._confirmed.items() if path not in (None, key[0])}
+
+    def sync(self, wanted: Iterable[tuple[Cgroup, Property]]) -> bool:
+        """Sets what is wanted and restores the rest. Tells whether systemd was asked to change anything."""
+        merged: dict[tuple[str, str], tuple[Cgroup, Property]] = {}
+        for cgroup, item in wanted:
+            if rival := merged.get((cgroup.path, item.name)):
+                item = item._replace(value=item.stands(rival[1].value, item.value))
+            merged[cgroup.path, item.name] = cgroup, item
+        self._confirmed = {key: seen for key, seen in self._confirmed.items() if key in merged}
+        changed, problems = False, []
+        for record in self._journal.all(PropertyRecord):
+            if (record.cgroup.path, record.name) not in merged:
+                try:
+                    changed |= self.restore(record)
+                except BusError as error:
+                    problems.append(f"{record.cgroup.unit}: {error}")
+        for key, (cgroup, item) in merged.items():
+            if cgroup.unit and self._confirmed.get(key) != (cgroup, item.value):
+                try:
+                    changed |= self._set(cgroup, cgroup.unit, item)
+                    self._confirmed[key] = cgroup, item.value
+                except NoSuchUnitError:
+                    continue
+                except (BusError, JournalError) as error:
+                    problems.append(f"{cgroup.unit}: {error}")
+        self.problems = problems
+        return changed
+
+    def _get(self, unit: str, name: str, load: bool) -> Any:
+        """With `load`, also of a service that systemd has unloaded, which still has its runtime properties."""
+        try:
+            return self._systemd.get(unit, name)
+        except NoSuchUnitError:
+            if (
+                not (load and unit.endswith(".service"))
+                or self._systemd.load(unit, "LoadState", "Unit") != "loaded"
+            ):
+                raise
+            return self._systemd.load(unit, name)
+
+    def note_weights(self, cgroups: Iterable[Cgroup]) -> None:
+        """Call it before these become idle, which erases their weight in the kernel. `sync` reports any problem."""
+        with suppress(BusError, JournalError):
+            for cgroup in cgroups:
+                if cgroup.unit and not self._journal.get(PropertyRecord, cgroup.path, _RESET_BY_IDLE):
+                    with suppress(NoSuchUnitError):
+                        weight = self._systemd.get(cgroup.unit, _RESET_BY_IDLE)
+                        drop_in = _new_drop_in(cgroup, _RESET_BY_IDLE)
+                        self._journal.put(
+                            PropertyRecord(cgroup, _RESET_BY_IDLE, "t", weight, (weight,), drop_in)
+                        )
+
+    def _set(self, cgroup: Cgroup, unit: str, item: Property) -> bool:
+        current = self._get(unit, item.name, load=not cgroup.inode)
+        record = self._journal.get(PropertyRecord, cgroup.path, item.name)
+        if record and _is_ours(record, current):
+            original, drop_in = record.original, record.drop_in
+        else:
+            original, drop_in = current, _new_drop_in(cgroup, item.directive or item.name)
+        value = item.value if cgroup.owned else item.stands(original, item.value)
+        if value == current and (record or item.name != _RESET_BY_IDLE):
+            return False
+        self._journal.put(
+            PropertyRecord(cgroup, item.name, item.signature, original, (current, value), drop_in)
+        )
+        self._before()
+        self._systemd.set(unit, [item._replace(value=value)])
+        return True
+
+    def _reset_cpu(self, weight: PropertyRecord) -> None:
+        """For a unit of colod's own, or one that started with these properties: systemd wrote their values last.
+
+        Once its last CPU property is unset, systemd writes no default: it counts on the controller going away.
+        """
+        if quota := self._journal.get(PropertyRecord, weight.cgroup.path, "CPUQuotaPerSecUSec"):
+            self.restore(quota)
+        ours = (*weight.ours, _DEFAULT_WEIGHT)
+        with suppress(JournalError):  # colod is stopping
+            self._journal.put(msgspec.structs.replace(weight, ours=ours))
+        self._before()
+        self._systemd.set(
+            weight.cgroup.unit or "", [Property(weight.name, weight.signature, _DEFAULT_WEIGHT)]
+        )
+
+    def restore(self, record: PropertyRecord) -> bool:
+        """Puts the original back, unless someone else has set the property since."""
+        unit, changed, ours = record.cgroup.unit or "", False, True
+        with suppress(NoSuchUnitError):
+            # For an unloaded unit without a cgroup, removing a drop-in of colod's own is enough.
+            inode = self._cgroups.primary.inode(record.cgroup.path) if self._cgroups else 0
+            present = bool(inode)
+            current = self._get(unit, record.name, load=present or not record.drop_in)
+            ours = _is_ours(record, current)
+            preset = present and (record.cgroup.owned or inode != record.cgroup.inode)
+            if ours and preset and record.name == _RESET_BY_IDLE and record.original == UINT64_MAX:
+                self._reset_cpu(record)
+            value = record.original if ours else current
+            if value != current or record.name == _RESET_BY_IDLE:
+                self._before()
+                self._systemd.set(unit, [Property(record.name, record.signature, value)])
+                changed = True
+        if ours and record.drop_in:
+            # Left in place, the file would hide the admin's later edits of the unit until the next boot.
+            with suppress(OSError):
+                Path(record.drop_in).unlink(missing_ok=True)
+                Path(record.drop_in).parent.rmdir()
+        self._journal.drop(record)
+        return changed
+
+
+def _is_ours(record: PropertyRecord, current: object) -> bool:
+    """The original counts too: a restore may have been killed before it removed the drop-in."""
+    return record.cgroup.owned or current == record.original or current in record.ours
+
+
+def _new_drop_in(cgroup: Cgroup, directive: str) -> str | None:
+    """The file that systemd will write for a property, unless it is an admin's already."""
+    file = _DROP_INS / f"{cgroup.unit}.d" / f"50-{directive}.conf"
+    return None if file.exists() and not cgroup.owned else str(file)

@@ -1,0 +1,87 @@
+"""One step of the memory loop: from a sample to the limits that BE's cgroups should have. No I/O, no clock."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from colod.config.memory import Memory, Strategy
+from colod.control.memory import dynlevel
+from colod.control.memory import fssr
+from colod.control.memory.ceiling import BAND_PERCENT
+from colod.control.memory.ceiling import MemoryCeiling
+from colod.control.memory.ceiling import Level
+from colod.control.memory.ceiling import Strain
+from colod.control.memory.ceiling import room
+from colod.control.memory.ceiling import strain
+from colod.core.readings.memory import MemoryUse
+
+# v1's only limit kills where `memory.high` would throttle, so it stays this far above what BE cannot give back.
+_V1_MARGIN_PERCENT = 5.0
+# Cold cache is reclaimed while less than this many reserves are free, and this much of memory at a time.
+_RECLAIM_BELOW_RESERVES = 1.5
+_RECLAIM_PERCENT = 2.0
+
+
+class MemoryPlan(msgspec.Struct, frozen=True):
+    ceiling: MemoryCeiling | None = None
+    strain: Strain = Strain()
+    highs: dict[str, float] = {}  # `memory.high`, by path
+    limits: dict[str, float] = {}  # the hard limit, by path
+    lows: dict[str, float] = {}  # the services' `memory.low`, by path
+
+
+def plan(before: MemoryPlan, config: Memory, sample: MemoryUse, v1: bool, applied: bool = True) -> MemoryPlan:
+    """Unless `before` was `applied`, nothing that BE suffers is its doing."""
+    now, band = sample.time, sample.share(BAND_PERCENT)
+    strained = strain(before.strain, config, sample, before.highs if applied else {})
+    lows = {} if v1 else _steadied(sample.lows, before.lows, band)
+    if config.strategy is Strategy.NONE or not sample.be or now < strained.released_until:
+        return MemoryPlan(strain=strained, lows=lows)
+    step = fssr.step if config.strategy is Strategy.FSSR else dynlevel.step
+    ceiling = step(before.ceiling, config, sample, strained)
+    highs = {} if ceiling.limit is None else divide(ceiling.limit, sample)
+    limits = {} if ceiling.hard is None else divide(max(ceiling.hard, sample.be_fixed + band), sample)
+    if v1 and ceiling.limit is not None:
+        allowed = max(ceiling.limit, room(config, sample)) + sample.swap_free
+        strained = msgspec.structs.replace(strained, overrun=max(0.0, sample.be_fixed - allowed))
+    if v1 and not limits:
+        margin = max(sample.share(_V1_MARGIN_PERCENT), (room(config, sample) - sample.be_fixed) / 2)
+        limits = {path: max(high, sample.be[path].fixed + margin) for path, high in highs.items()}
+    highs = {} if v1 else _steadied(highs, before.highs, band)
+    return MemoryPlan(ceiling, strained, highs, _steadied(limits, before.limits, band), lows)
+
+
+def divide(limit: float, sample: MemoryUse) -> dict[str, float]:
+    """Units in place share no parent with the rest of BE, so each gets a part of the one ceiling.
+
+    Each keeps what it cannot give back. Of the rest, half is shared equally and half by the cache in use.
+    """
+    spare, cache = limit - sample.be_fixed, sample.be_used - sample.be_fixed
+    if spare < 0:
+        return {path: limit * use.fixed / sample.be_fixed for path, use in sample.be.items()}
+    equal = 1 / len(sample.be)
+    return {
+        path: use.fixed + spare * (equal + ((use.used - use.fixed) / cache if cache else equal)) / 2
+        for path, use in sample.be.items()
+    }
+
+
+def _steadied(limits: Mapping[str, float], before: Mapping[str, float], band: float) -> dict[str, float]:
+    least = band / 2 / max(1, len(limits))
+    return {
+        path: before[path] if path in before and abs(limit - before[path]) < least else limit
+        for path, limit in limits.items()
+    }
+
+
+def cold_cache(planned: MemoryPlan, config: Memory, sample: MemoryUse) -> dict[str, int]:
+    """How much to reclaim now from each of BE's cgroups, so that a growing service finds free pages."""
+    if config.strategy is Strategy.NONE or planned.strain.refaulting(config, sample.time):
+        return {}
+    pressed = planned.ceiling is not None and planned.ceiling.level >= Level.RECLAIM
+    short = sample.share(config.reserve_percent * _RECLAIM_BELOW_RESERVES) - sample.free
+    cold = sum(use.cold for use in sample.be.values())
+    amount = min(short, sample.share(_RECLAIM_PERCENT), cold - sample.share(BAND_PERCENT))
+    if not config.reclaim or pressed or amount <= 0:
+        return {}
+    return {path: int(amount * use.cold / cold) for path, use in sample.be.items() if use.cold}

@@ -1,0 +1,1 @@
+"""What status says about the probes, and about what they have measured of each group."""

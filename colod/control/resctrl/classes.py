@@ -1,0 +1,60 @@
+"""Which classes get a resctrl group, and what keeps a share from being what the config says. No I/O."""
+
+from typing import NamedTuple
+
+from colod.config import Qos
+from colod.config.resctrl import Resctrl, Share, ShareMode
+from colod.errors import ColodError
+from colod.model.layout import HostState
+from colod.control.resctrl.feedback import Band
+from colod.control.resctrl.shares import Hardware
+
+
+class Claim(NamedTuple):
+    qos: Qos
+    path: str  # of its resctrl group
+    share: Share
+    cgroups: tuple[str, ...]
+
+
+def claims(host: HostState) -> list[Claim]:
+    """BE's comes first, since the hardware may have too few groups for all."""
+    config, found = host.config.resctrl, []
+    shares = {Qos.BE: config.be, Qos.LSE: config.lse, Qos.LSR: config.lsr, Qos.LS: config.ls}
+    for qos, share in shares.items() if config.enabled else ():
+        if share != Share() or (qos is Qos.BE and config.mode is ShareMode.FEEDBACK):
+            groups = [group for group in host.layout.groups.values() if group.qos is qos]
+            cgroups = tuple(cgroup.path for group in groups if group.jobs for cgroup in group.cgroups)
+            if groups:
+                found.append(
+                    Claim(qos, f"{config.path}/{host.config.daemon.prefix}_{qos.lower()}", share, cgroups)
+                )
+    return found
+
+
+def band(config: Resctrl, hardware: Hardware, smt: bool) -> Band:
+    """Bandwidth stays put where its limit binds the whole core, since a cut would slow the service too."""
+    cache = config.min_cache_percent if hardware.divides_cache else 100
+    moves = hardware.divides_bandwidth(config.bandwidth) and not (smt and hardware.throttles_core)
+    bandwidth = config.min_bandwidth_percent if moves else 100
+    return Band(Share(cache, bandwidth), config.be, config.calm)
+
+
+def shortfall(config: Resctrl, hardware: Hardware, wanted: list[Claim]) -> ColodError | None:
+    """What the config asks for, and the hardware cannot do."""
+    if not hardware.divides_cache and any(claim.share.cache_percent < 100 for claim in wanted):
+        return ColodError("this CPU cannot divide its L3 cache", "remove cache_percent")
+    limits = any(claim.share.bandwidth_percent < 100 for claim in wanted)
+    moves = config.mode is ShareMode.FEEDBACK and config.min_bandwidth_percent < 100
+    if "MB" not in hardware.default:
+        return (
+            ColodError("this CPU cannot limit memory bandwidth", "remove bandwidth_percent")
+            if limits
+            else None
+        )
+    if (limits or moves) and not hardware.divides_bandwidth(config.bandwidth):
+        return ColodError(
+            "memory bandwidth is not limited, because here the kernel takes a rate and not a percentage",
+            'set resctrl.bandwidth to what the cores of one L3 cache can draw, such as "40GB/s"',
+        )
+    return None

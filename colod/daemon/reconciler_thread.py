@@ -1,0 +1,277 @@
+"""The thread for all that can block: making cgroups, talking to systemd, moving processes, reloading."""
+
+import os
+import queue
+import select
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import structlog
+
+from colod.config import Config, Qos
+from colod.daemon.pause import Pause
+from colod.groups.reconciler import Reconciler
+from colod.daemon.wakeup import Wakeup
+from colod.errors import ColodError, DeniedError
+from colod.apply.context import Context
+from colod.host.kernel import process
+from colod.host.kernel.connector import ProcessEvents
+from colod.groups.members.admission import admit
+from colod.groups.members.facts import resolve_users
+from colod.groups.members.jobs import Jobs
+from colod.groups.members.matcher import Matcher
+from colod.groups.members.registry import Registry
+from colod.groups.members.rules import Rules
+from colod.groups.members.fast_matcher import FastMatcher
+from colod.model.layout import Cgroup, Job, JobKind, is_within
+
+T = TypeVar("T")
+
+_PASS_SECONDS = 2.0
+# A pass that was asked for waits this many times the cost of the last, so that churn cannot fill a CPU.
+_REST_FACTOR = 10
+_RESCAN_WITHOUT_EVENTS = 2.0
+_RESCAN_AFTER_LOSS = 1.0
+_ALLOWANCE_WAIT = 0.05
+# Process events wake this thread at once, so many times in a row. Beyond that they are taken in batches.
+_PROMPT_WAKES, _BATCH_SECONDS = 50, 0.02
+
+log = structlog.get_logger()
+
+
+class ReconcilerThread:
+    def __init__(self, context: Context, reconciler: Reconciler, jobs: Jobs, pause: Pause) -> None:
+        self.matcher = Matcher(jobs, reconciler.adoptions, context.events, context.dry_run)
+        self.uids: dict[str, int] = {}
+        self.feed_problem: str | None = None
+        self.failure: str | None = None
+        self.alive_at = time.monotonic()
+        self._fast_matcher = (
+            None if context.dry_run else FastMatcher(jobs, reconciler.adoptions, context.events, self.look_again)
+        )
+        self._context = context
+        self._reconciler = reconciler
+        self._jobs = jobs
+        self._pause = pause
+        self._config = reconciler.host.config
+        self._feed: ProcessEvents | None = None
+        self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
+        self._wakeup = Wakeup()
+        self._pass_due = self._rested_at = self._rescan_due = self._feed_due = 0.0
+        self._asked = self._stopping = False
+        self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
+
+    def start(self) -> None:
+        """Makes the first pass in the caller's thread."""
+        self.apply(self._config)
+        self._context.actuator.values.verify_all(count=False)  # undoes what a crashed daemon left
+        self._thread.start()
+
+    def stop(self, timeout: float) -> None:
+        self._stopping = True
+        self._wakeup.ring()
+        if self._thread.is_alive():
+            self._thread.join(timeout)
+        if self._fast_matcher:
+            self._fast_matcher.stop(timeout)
+
+    def call(self, work: Callable[[], T]) -> Future[T]:
+        """Has this thread do something. Any thread may call this, and the next two."""
+        future: Future[T] = Future()
+        self._calls.put((work, future))
+        self._wakeup.ring()
+        return future
+
+    def look_again(self) -> None:
+        self._asked = True
+        self._wakeup.ring()
+
+    def distrust(self) -> None:
+        """systemd may have reset every value and property."""
+
+        def check() -> None:
+            with suppress(ColodError):  # systemd is away, and will be distrusted when it is back
+                self._context.actuator.edits.uncover()
+            self._context.actuator.values.verify_all()
+            self._context.actuator.properties.doubt()
+            self._reconciler.timers.forget()
+            self._pass(thorough=True)
+
+        self.call(check)
+
+    def apply(self, config: Config) -> None:
+        """If the new config cannot be put into force, the one before it is again."""
+        before = self._config
+        try:
+            self._switch_to(config)
+        except Exception:
+            if config is not before:
+                self._config, self._rescan_due = before, 0.0
+                with suppress(Exception):  # the next turn tries again
+                    self._switch_to(before)
+            raise
+
+    def _switch_to(self, config: Config) -> None:
+        if self._fast_matcher:
+            self._fast_matcher.stop()  # it holds the old rules; the pass starts it again
+        self._config = config
+        self._learn_names()
+        self._pass(thorough=True)
+        self._rescan()
+        self.look_again()
+
+    def run_job(self, name: str, caller: process.Process, uid: int, label: str, program: str) -> Job | None:
+        """Makes the waiting caller a job of a group, with every standing value in force.
+
+        None if colod only observes, and leaves it where it is.
+        """
+        if self._context.dry_run:
+            raise ColodError("this colod is a dry run, and moves no process")
+        try:
+            if uid != 0 and uid not in process.uids(caller.pid):
+                raise DeniedError("the process that connected is no longer the caller's own")
+            if uid != 0 and not process.in_our_pid_namespace(caller.pid):
+                raise DeniedError("a process in a container may not leave it")
+            place = self._jobs.place(caller.pid)
+            group = admit(self._reconciler.host, name, uid, place, self.uids)
+            service = self._reconciler.adoptions.service_of(caller, place)
+            if service and (job := self._run_in_place(name, service, caller, label)):
+                return job
+            if self._config.only_observes and group.own and group.own.unit:
+                message = f"would move process {caller.pid} to group {name}"
+                self._context.events.record("job.would", message, pid=caller.pid, group=name)
+                return None
+            controllers = self._reconciler.controllers
+            needed = controllers.be if group.qos is Qos.BE else controllers.ls
+            job = self._jobs.start(group, JobKind.RUN, caller, needed, label=label, program=program)
+        except OSError:
+            raise ColodError("the calling process has ended") from None
+        self._pass()
+        return job
+
+    def _run_in_place(self, name: str, service: Cgroup, caller: process.Process, label: str) -> Job | None:
+        """A service's main process makes the whole service the job, unless the config has other plans for that."""
+        adoptions = self._reconciler.adoptions
+        if earlier := adoptions.at(service.path):
+            adoptions.drop(earlier)
+            self._pass()
+        # Reserved cores are only in the group's own cgroup.
+        if not (self.matcher.is_claimed(service.path) or self._config.groups[name].cpus):
+            adoptions.adopt(self._reconciler.host, name, service, caller, label=label)
+        self._pass()
+        group = self._reconciler.host.layout.groups[name]
+        job = next((job for job in group.jobs if is_within(service.path, job.cgroup.path)), None)
+        if job is None and (unused := adoptions.at(service.path)):
+            adoptions.drop(unused)
+        return None if job and job.cgroup in group.in_place and self._config.groups[name].cpus else job
+
+    def register_job(self, name: str, found: process.Process, label: str, uid: int) -> Job:
+        """Makes a process a job of a group, at the request of its manager."""
+        if self._context.dry_run:
+            raise ColodError("this colod is a dry run, and moves no process")
+        registry = Registry(self._jobs, self._reconciler.host, self.uids)
+        try:
+            job = registry.register(name, found, label, uid, self._reconciler.controllers.be)
+        except OSError:
+            raise ColodError(f"process {found.pid} has ended") from None
+        if job not in self._reconciler.host.layout.groups[name].jobs:
+            self._pass()
+        return job
+
+    def _learn_names(self) -> None:
+        groups = self._config.groups.values()
+        rules = [rule for group in groups for rule in (*group.match, *group.exclude)]
+        users = [rule.user for rule in rules if rule.user] + [user for g in groups for user in g.allow_users]
+        users += [group.manager.user for group in groups if group.manager.user]
+        # A user stays known while the directory service is away, or an exclusion would lapse.
+        self.uids = {user: self.uids[user] for user in users if user in self.uids} | resolve_users(users)
+        self._rules = Rules(self._config, self.uids, {r.exe: os.path.realpath(r.exe) for r in rules if r.exe})
+
+    def _pass(self, thorough: bool = False) -> None:
+        self._asked, cost = False, time.thread_time()
+        self._reconciler.reconcile(self._config, thorough)
+        if self._reconciler.moved:
+            self._reconciler.reconcile(self._config, False)
+        self.matcher.use(self._reconciler.host, self._rules, self._reconciler.controllers)
+        if self._fast_matcher and not self._stopping:
+            self._fast_matcher.use(self._reconciler.host, self._rules, self._reconciler.controllers)
+        self._pause.expire()
+        self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
+        self._pass_due = time.monotonic() + _PASS_SECONDS
+
+    def _rescan(self) -> None:
+        self.feed_problem = None
+        if self._feed and not self._rules:
+            self._feed.close()
+            self._feed = None
+        elif self._rules and not self._feed:
+            try:
+                self._feed = ProcessEvents()
+            except OSError as error:
+                self.feed_problem = f"the kernel sends no process events ({error.strerror})"
+        if not self._context.dry_run:
+            self.matcher.review()
+        self.matcher.rescan()
+        interval = self._config.daemon.rescan
+        self._rescan_due = time.monotonic() + (
+            min(interval, _RESCAN_WITHOUT_EVENTS) if self.feed_problem else interval
+        )
+
+    def _run(self) -> None:
+        while not self._stopping:
+            try:
+                self._turn()
+                self.failure = None
+            except Exception as error:
+                if self.failure is None:
+                    log.exception("housekeeping failed; trying again")
+                self.failure = str(error) if isinstance(error, ColodError) else type(error).__name__
+                time.sleep(_RESCAN_AFTER_LOSS)
+            self.alive_at = time.monotonic()
+
+    def _turn(self) -> None:
+        self._answer_calls()
+        now = time.monotonic()
+        if now >= self._rescan_due:
+            self._learn_names()
+            self._pass(thorough=True)
+            self._rescan()
+        elif now >= self._pass_due or (self._asked and now >= self._rested_at):
+            self._pass()
+        if self._feed:
+            pids, lost = self._feed.drain()
+            if pids:
+                earned = max(self._feed_due, now - _PROMPT_WAKES * _BATCH_SECONDS)
+                self._feed_due = min(earned, now) + _BATCH_SECONDS
+            if not self.matcher.notice(pids) or lost:
+                self._rescan_due = min(self._rescan_due, now + _RESCAN_AFTER_LOSS)
+        may_go_on = self.matcher.work()
+        self._asked |= self.matcher.take_moved()
+        due = min(self._pass_due, self._rescan_due, self._rested_at if self._asked else self._pass_due)
+        timeout = (0.0 if may_go_on else _ALLOWANCE_WAIT) if self.matcher.waiting else due - time.monotonic()
+        poll = select.poll()
+        poll.register(self._wakeup, select.POLLIN)
+        if (batching := self._feed_due - time.monotonic()) > 0:
+            timeout = min(timeout, batching)
+        elif self._feed and not self.matcher.waiting:
+            poll.register(self._feed, select.POLLIN)
+        poll.poll(max(0.0, timeout) * 1000 if self._calls.empty() else 0)
+        self._wakeup.clear()
+
+    def _answer_calls(self) -> None:
+        """Only those that wait now, so that busy clients cannot hold off the rest of a turn."""
+        for _ in range(self._calls.qsize()):
+            if self._stopping:
+                return
+            work, future = self._calls.get()
+            try:
+                future.set_result(work())
+            except Exception as error:
+                if not isinstance(error, ColodError):
+                    log.exception("a request failed")
+                future.set_exception(error)
+            self.alive_at = time.monotonic()

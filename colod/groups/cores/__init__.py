@@ -1,0 +1,1 @@
+"""Places the groups that reserve CPUs, and clears their cores of other work."""

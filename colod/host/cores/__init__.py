@@ -1,0 +1,1 @@
+"""Reads the topology, and how each CPU and NUMA node is used."""

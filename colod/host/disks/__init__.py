@@ -1,0 +1,1 @@
+"""Reads which disks there are, and who uses them."""

@@ -1,0 +1,171 @@
+"""Reads how block devices are stacked, and finds the devices that a name or a path stands for."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from colod.errors import ColodError
+from colod.core.readings.disks import Disk
+from colod.core.readings.disks import Target
+from colod.host.kernel import files
+
+_IN_MEMORY = re.compile(r"z?ram\d+")
+_CGROUP_WRITEBACK = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs")
+
+
+class _Mount(NamedTuple):
+    key: str
+    point: str
+    kind: str
+    source: str
+    options: list[str]
+
+
+class _Node(NamedTuple):
+    """A whole device or a partition."""
+
+    key: str
+    whole: str
+    holders: list[str]
+
+
+class Devices:
+    """The host's block devices at one moment. Any of this can block, on a dead network mount for one."""
+
+    def __init__(self, sys: Path = Path("/sys"), proc: Path = Path("/proc")) -> None:
+        self._sys, self._proc = sys, proc
+        self._nodes: dict[str, _Node] = {}
+        self._parts: dict[str, list[str]] = {}  # by whole device: itself, then its partitions
+        for name in files.names(sys / "block"):
+            with suppress(OSError):  # it went away meanwhile, or is a hidden path of a multipath device
+                self._add(name)
+        self._mounts = list(_mounts(files.read(f"{proc}/self/mountinfo")))
+        self.disks = {disk.name: disk for disk in map(self._disk, self._stacks())}
+
+    def _add(self, name: str) -> None:
+        folder = self._sys / "block" / name
+        if _IN_MEMORY.fullmatch(name) or files.read(f"{folder}/size").strip() == "0":
+            return
+        parts = [
+            folder / part
+            for part in files.names(folder)
+            if part.startswith(name) and (folder / part / "start").exists()
+        ]
+        nodes = {
+            part.name: _Node(files.read(f"{part}/dev").strip(), name, files.names(part / "holders"))
+            for part in (folder, *parts)
+        }
+        self._nodes |= nodes
+        self._parts[name] = list(nodes)
+
+    def _holders(self, name: str) -> list[str]:
+        """The devices stacked directly on a partition, or anywhere on a whole device."""
+        return [
+            h for part in self._parts.get(name, [name]) for h in self._nodes[part].holders if h in self._parts
+        ]
+
+    def _volumes(self, name: str) -> set[str]:
+        """The whole devices through which work can reach this one."""
+        node, parts = self._nodes[name], self._parts.get(name, [])[1:]
+        free = not node.holders and (not parts or any(not self._nodes[part].holders for part in parts))
+        return ({node.whole} if free else set()).union(*map(self._volumes, self._holders(name)))
+
+    def _stacks(self) -> list[set[str]]:
+        stacks = {name: {name} for name in self._parts}
+        for name in self._parts:
+            for holder in self._holders(name):
+                joined = stacks[name] | stacks[holder]
+                stacks |= dict.fromkeys(joined, joined)
+        return [stack for name, stack in stacks.items() if name == min(stack)]
+
+    def _keys(self, names: set[str]) -> tuple[str, ...]:
+        return tuple(self._nodes[name].key for name in sorted(names))
+
+    def _disk(self, stack: set[str]) -> Disk:
+        drives = stack.difference(*map(self._holders, stack))
+        volumes = set[str]().union(*map(self._volumes, drives))
+        parts = {self._nodes[part].key: part for name in sorted(stack) for part in self._parts[name]}
+        return Disk(
+            "+".join(sorted(drives)),
+            self._keys(drives),
+            {self._nodes[name].key: self._keys(self._volumes(name) - {name}) for name in sorted(volumes)},
+            tuple(journal for part in parts.values() for journal in self._journal(part)),
+            tuple(
+                {m.key: m.point for m in reversed(self._mounts) if m.key in parts and _uncovered(m)}.values()
+            ),
+            all(_text(self._sys / "block" / name / "queue/iostats") != "0" for name in drives),
+            any(_text(self._sys / "block" / name / "queue/rotational") == "1" for name in drives),
+        )
+
+    def _journal(self, part: str) -> Iterator[tuple[str, int]]:
+        if (thread := _text(self._sys / "fs/ext4" / part / "journal_task")).isdigit():
+            for name in files.names(self._proc / "fs/jbd2"):
+                if name.rpartition("-")[0] == part:
+                    yield name, int(thread)
+
+    def resolve(self, device: str) -> Target:
+        """Raises ColodError with the reason if nothing there can be limited."""
+        by_key = {node.key: name for name, node in self._nodes.items()}
+        keys = self._behind(device) if device.startswith("/") else [device]
+        if missing := [key for key in keys if key not in by_key]:
+            raise ColodError(f"{device} is no disk: there is no device {missing[0]}, or it lies in memory")
+        volumes = self._keys(set[str]().union(*(self._volumes(by_key[key]) for key in keys)))
+        disks = [disk.name for disk in self.disks.values() if not disk.volumes.keys().isdisjoint(volumes)]
+        if not disks:
+            raise ColodError(f"{device} is held by a device that cannot be limited")
+        if len(disks) > 1:
+            raise ColodError(f"{device} is spread over {' and '.join(disks)}; name each of them")
+        return Target(disks[0], volumes)
+
+    def _behind(self, path: str) -> list[str]:
+        try:
+            found = os.stat(path)
+        except OSError as error:
+            raise ColodError(f"cannot find {path}: {error.strerror}") from None
+        if stat.S_ISBLK(found.st_mode):
+            return [_key(found.st_rdev)]
+        if os.major(found.st_dev):
+            return [_key(found.st_dev)]
+        real = Path(os.path.realpath(path))
+        above = (mount for mount in reversed(self._mounts) if real.is_relative_to(mount.point))
+        mount = max(above, key=lambda mount: len(mount.point), default=None)
+        if mount and mount.kind == "btrfs":
+            member = os.path.basename(os.path.realpath(mount.source))
+            for folder in self._sys.glob("fs/btrfs/*/devices"):
+                if member in (names := files.names(folder)):
+                    return [self._nodes[name].key for name in names if name in self._nodes]
+        for option in mount.options if mount and mount.kind == "overlay" else ():
+            name, _, upper = option.partition("=")
+            if name == "upperdir" and mount and not Path(upper).is_relative_to(mount.point):
+                return self._behind(upper)
+        raise ColodError(
+            f"{path} is on {mount.kind if mount else 'a filesystem'}, which has no disk to limit"
+        )
+
+
+def _key(number: int) -> str:
+    return f"{os.major(number)}:{os.minor(number)}"
+
+
+def _text(file: Path) -> str:
+    try:
+        return files.read(str(file)).strip()
+    except OSError:
+        return ""
+
+
+def _uncovered(mount: _Mount) -> bool:
+    return "rw" in mount.options and (mount.kind not in _CGROUP_WRITEBACK or "data=journal" in mount.options)
+
+
+def _mounts(mountinfo: str) -> Iterator[_Mount]:
+    for line in filter(None, mountinfo.split("\n")):
+        head, _, tail = line.partition(" - ")
+        (_, _, key, _, point, *_), (kind, source, options) = head.split(" "), tail.split(" ", 2)
+        yield _Mount(
+            key, files.unescaped(point), kind, files.unescaped(source), files.unescaped(options).split(",")
+        )

@@ -1,0 +1,1 @@
+"""Measures batch jobs one by one."""

@@ -1,0 +1,135 @@
+"""Measures jobs one by one. That is too dear for a tick, so it is done off the loop and only on need."""
+
+import math
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from colod.apply.journal import JobRecord
+from colod.apply.journal import Journal
+from colod.host.cgroups.mounts import Cgroups
+from colod.control.evict.choice import Candidate
+from colod.control.evict.choice import order_of
+from colod.host.kernel import files
+from colod.host.kernel import memory
+from colod.host.memory.accounts import read_account
+from colod.model.layout import Job
+from colod.model.layout import JobKind
+from colod.model.layout import HostState
+from colod.model.settings import CPU_MAX, CPUSET, Setting
+
+# Of a job with more threads, this many are looked at.
+_THREADS_SAMPLED = 128
+_STALLED_PERCENT = 1.0
+# Those that a process gets from its own timers, children and pipes.
+_ROUTINE_SIGNALS = sum(
+    1 << (getattr(signal, f"SIG{name}") - 1)
+    for name in ("ALRM", "CHLD", "IO", "PIPE", "PROF", "URG", "VTALRM")
+)
+
+
+def be_jobs(host: HostState) -> Iterator[Job]:
+    return (job for group in host.layout.be_groups() for job in group.jobs)
+
+
+def wholes(host: HostState) -> dict[Job, tuple[Job, ...]]:
+    """Each BE job with its parts. A part whose job has ended is a job of its own."""
+    by_path = {job.cgroup.path: job for job in be_jobs(host)}
+    found: dict[Job, tuple[Job, ...]] = {job: () for job in by_path.values() if job.part_of not in by_path}
+    for part in (job for job in by_path.values() if job.part_of in by_path):
+        found[by_path[part.part_of]] = (*found.get(by_path[part.part_of], ()), part)
+    return found
+
+
+def parts_of(cgroups: Cgroups, journal: Journal, job: Job) -> tuple[Job, ...]:
+    """Also those that are too new to be in the layout."""
+    found = (record.cgroup for record in journal.all(JobRecord) if record.part_of == job.cgroup.path)
+    present = (replace(cgroup, inode=cgroups.primary.inode(cgroup.path)) for cgroup in found)
+    return tuple(
+        Job(os.path.basename(each.path), job.group, JobKind.RUN, each) for each in present if each.inode
+    )
+
+
+def candidate(cgroups: Cgroups, host: HostState, job: Job, frees: float, stalled: bool = False) -> Candidate:
+    work = cgroups.cpu_seconds(job.cgroup.path) or 0.0
+    return Candidate(job, order_of(host.config, job), frees, work, stalled)
+
+
+def memory_held(cgroups: Cgroups, job: Job) -> int:
+    """What the job's end would make available. Its cache already is, and its files in tmpfs would stay."""
+    account = read_account(cgroups, job.cgroup.path)
+    if account and job.kind is not JobKind.MATCH:
+        return account.private
+    # What a process allocated before it was moved stays charged to the cgroup that it came from.
+    resident = sum(map(memory.private_bytes, cgroups.primary.pids(job.cgroup.path)))
+    return max(resident, account.private if account else 0)
+
+
+def waits_for_memory(cgroups: Cgroups, job: Job) -> bool:
+    with suppress(OSError):
+        if cgroups.unified:
+            recent = cgroups.unified.read(job.cgroup.path, "memory.pressure").split()[1]
+            return float(recent.removeprefix("avg10=")) >= _STALLED_PERCENT
+    return False
+
+
+def memory_holders(cgroups: Cgroups, host: HostState) -> dict[str, int]:
+    """Who holds the memory that is not available, in bytes."""
+    info = memory.meminfo()
+    accounts = (read_account(cgroups, top.path) for top in host.layout.service_tops())
+    holders = {"services": sum(account.private for account in accounts if account), "tmpfs": info.shmem}
+    holders |= {"exempt": 0, "jobs": 0}
+    for job in be_jobs(host):
+        holders["exempt" if host.config.groups[job.group].evict_exempt else "jobs"] += memory_held(
+            cgroups, job
+        )
+    return holders | {"system": max(0, info.usable - info.available - sum(holders.values()))}
+
+
+def oom_kills(cgroups: Cgroups, path: str) -> int:
+    """How many processes the kernel has killed so far in a cgroup and below it."""
+    count = 0
+    if tree := cgroups.tree("memory"):
+        for below in tree.walk(path) if tree.v1 else [path]:
+            with suppress(OSError):
+                text = tree.read(below, "memory.oom_control" if tree.v1 else "memory.events")
+                count += files.keyed(text).get("oom_kill", 0)
+    return count
+
+
+def runnable_threads(cgroups: Cgroups, job: Job) -> float:
+    """A thread that waits for a CPU or for its quota is as runnable as one that runs."""
+    tids = cgroups.primary.tids(job.cgroup.path)
+    sampled, count = tids[:: math.ceil(len(tids) / _THREADS_SAMPLED) or 1], 0
+    for tid in sampled:
+        with suppress(OSError):
+            count += files.read(f"/proc/{tid}/task/{tid}/stat").rpartition(") ")[2].startswith("R")
+    return count * len(tids) / len(sampled) if sampled else 0.0
+
+
+def pending_signals(cgroups: Cgroups, job: Job) -> frozenset[tuple[int, int]]:
+    """The signals from outside that wait for a job's oldest processes, each with the PID."""
+    found: set[tuple[int, int]] = set()
+    for pid in sorted(cgroups.primary.pids(job.cgroup.path))[:_THREADS_SAMPLED]:
+        with suppress(OSError):
+            pending = files.read(f"/proc/{pid}/status").partition("\nShdPnd:")[2].split(maxsplit=1)[0]
+            mask = int(pending, 16) & ~_ROUTINE_SIGNALS
+            found |= {(pid, bit + 1) for bit in range(mask.bit_length()) if mask >> bit & 1}
+    return frozenset(found)
+
+
+def cpu_limit(cgroups: Cgroups, path: str) -> float:
+    """The cores that the kernel lets a cgroup use, whichever policy set them."""
+    quota, cpus = _value(cgroups, CPU_MAX, path), _value(cgroups, CPUSET, path)
+    return float(min(quota.cores, len(cpus) or math.inf))
+
+
+def _value(cgroups: Cgroups, setting: Setting[Any], path: str) -> Any:
+    with suppress(OSError):
+        if tree := cgroups.tree(setting.controller):
+            return setting.codec.parse(" ".join(tree.read(path, n) for n in setting.files(tree.v1)), tree.v1)
+    return setting.default

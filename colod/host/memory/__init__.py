@@ -1,0 +1,1 @@
+"""Reads how the host's memory is used, and by whom."""

@@ -1,0 +1,1 @@
+"""Reads links, routes and sockets."""

@@ -1,0 +1,41 @@
+"""What every back end offers."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol
+
+from colod.core.readings.probes import Alarm
+from colod.core.readings.probes import Stalls
+from colod.core.readings.probes import Waits
+from colod.core.readings.probes import Watch
+
+# For each group, the ids (inode numbers) of those of its cgroups that exist.
+Watched = Mapping[str, tuple[Watch, frozenset[int]]]
+
+
+class Unavailable(Exception):
+    """A back end or a counter does not work on this host. The text says why."""
+
+
+class Counted(NamedTuple):
+    waits: Waits | None = None
+    mean_wait_us: float | None = None
+    stalls: Stalls | None = None
+
+
+class Backend(Protocol):
+    """Creating one may block. Its methods do not."""
+
+    name: str
+    sees_quota: bool  # whether it knows a wait for the group's own quota from other waits
+
+    def fileno(self) -> int | None:
+        """Readable while alarms wait; None if the kernel raises none."""
+
+    def watch(self, watched: Watched) -> None: ...
+
+    def alarms(self) -> list[Alarm]: ...
+
+    def sample(self, group: str) -> Counted:
+        """What the group met since this was last asked."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,108 @@
+"""Puts the metrics on the socket, and keeps the TCP listener in line with the config."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from colod.api.messages import Document, Route
+from colod.config.history import Address
+from colod.apply.context import Context
+from colod.apply.context import Feature
+from colod.record.metrics.exposition import CONTENT_TYPE
+from colod.record.metrics.exposition import render
+from colod.model.layout import HostState
+from colod.model.settings import Want
+from colod.core.readings.cpu import CpuUse
+from colod.model.status import FeatureStatus, State
+from colod.worker import Worker
+
+if TYPE_CHECKING:
+    from colod.record.metrics.listener import Listener
+
+# A page is served again for a second, or for this many times its cost, so scrapes cannot keep the daemon busy.
+_FRESH_SECONDS, _FRESH_COSTS, _STALEST_SECONDS = 1.0, 100, 10.0
+_RETRY_SECONDS = 5.0
+_REMEDY = "free the port, or change metrics.listen; colod keeps trying"
+
+
+class MetricsFeature(Feature):
+    name = "metrics"
+    passive = True
+
+    def __init__(
+        self, context: Context, replies: Callable[[], tuple[dict[str, Any], dict[str, Any]]]
+    ) -> None:
+        """`replies` gives those to /v1/status and /v1/capacity."""
+        super().__init__(context)
+        self._replies = replies
+        self._be_seconds = self._other_seconds = 0.0
+        self._page, self._fresh_until = b"", -math.inf
+        self._lock = threading.Lock()
+        self._worker = Worker("metrics setup")
+        self._listener: Listener | None = None
+        self._asked: Address | None = None
+        self._problem: str | None = None
+        self._retry_at = 0.0
+
+    def tick(self, host: HostState, snapshot: CpuUse, paused: bool) -> Sequence[Want]:
+        self._be_seconds += snapshot.be_used * snapshot.interval
+        self._other_seconds += snapshot.others_used * snapshot.interval
+        # A dry run must not take the port of the real daemon.
+        address = None if self.context.dry_run else host.config.metrics.listen
+        if address != self._asked or (self._problem and snapshot.time >= self._retry_at):
+            self._asked, self._retry_at = address, snapshot.time + _RETRY_SECONDS
+            self._worker.submit(partial(self._listen, address), "listen")
+        return ()
+
+    def _listen(self, address: Address | None) -> None:
+        from colod.record.metrics.listener import Listener
+
+        if listener := self._listener:
+            if listener.address == address:
+                return
+            self._listener = None
+            listener.close()
+        try:
+            self._listener, self._problem = address and Listener(address, self.page), None
+        except OSError as error:
+            problem = f"cannot listen on {address}: {error.strerror}"
+            if problem != self._problem:
+                self.context.events.record("metrics.listen", problem, level="warning")
+            self._problem = problem
+
+    def page(self) -> bytes:
+        from colod.record.metrics.families import FAMILIES
+        from colod.record.metrics.families import Source
+
+        with self._lock:
+            if time.monotonic() >= self._fresh_until:
+                cost = time.thread_time()
+                own = {
+                    "cpu_seconds": round(time.process_time(), 3),
+                    "resident": psutil.Process().memory_info().rss,
+                    "losses": self.context.events.losses_by_group(),
+                    "used": {"be": round(self._be_seconds, 3), "others": round(self._other_seconds, 3)},
+                }
+                source = Source(
+                    self.context.host().config, *self._replies(), self.context.events.counts(), own
+                )
+                self._page = render(FAMILIES, source)
+                rest = max(_FRESH_SECONDS, (time.thread_time() - cost) * _FRESH_COSTS)
+                self._fresh_until = time.monotonic() + min(rest, _STALEST_SECONDS)
+            return self._page
+
+    def routes(self) -> list[Route]:
+        return [Route("GET", "/metrics", lambda _: Document(CONTENT_TYPE, self.page()))]
+
+    def status(self, host: HostState) -> FeatureStatus:
+        listener, problem = self._listener, self._problem
+        figures = {"listen": str(listener.address) if listener else None}
+        if problem:
+            return FeatureStatus(State.DEGRADED, problem, _REMEDY, figures)
+        where = f"the socket and at http://{listener.address}/metrics" if listener else "the socket only"
+        return FeatureStatus(State.ACTIVE, f"/metrics is on {where}", figures=figures)

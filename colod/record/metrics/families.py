@@ -1,0 +1,349 @@
+"""Every metric, and where in the daemon's own replies it comes from.
+
+Labels name only what the config or the hardware bounds: never a job, a unit or a process.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from colod.config import Config, Qos
+from colod.control.evict.needs import Trigger
+from colod.record.metrics.exposition import Family
+from colod.record.metrics.exposition import Samples
+from colod.model.status import State
+from colod.control.capacity.load import LoadVerdict
+
+MOST_DEVICES = 32  # disks, and as many links
+_INCIDENTS = ("runq", "memory", "io")
+# So that `increase` sees their first, these start at 0.
+_EXPECTED_EVENTS = ("memory.oom", "memory.release", "evict.spared", "evict.freeze", "cpu.relief", "io.relief")
+
+Labelled = Iterator[tuple[dict[str, object], Any]]
+Read = Callable[["Source"], Samples]
+
+
+class Source:
+    def __init__(
+        self,
+        config: Config,
+        status: dict[str, Any],
+        capacity: dict[str, Any],
+        events: Counter[tuple[str, str]],
+        own: dict[str, Any],
+    ) -> None:
+        by_name = {group["name"]: group for group in status["groups"]}
+        ranked = [by_name[name] for name, _ in config.ranked_groups() if name in by_name]
+        self.all_groups, self.groups = ranked, ranked[: config.metrics.max_groups]
+        self.config, self.events = config, events
+        self.tree = status | status["features"] | {"groups": None, "capacity": capacity, "own": own}
+        self.features: dict[str, dict[str, Any]] = status["features"]
+        self.disks, self.links = (_at(self.tree, path) or [] for path in ("io.disks", "net.links"))
+
+
+def _at(tree: Any, path: str) -> Any:
+    for key in path.split("."):
+        tree = tree.get(key) if isinstance(tree, Mapping) else None
+    return tree
+
+
+def _node(source: Source) -> Labelled:
+    yield {}, source.tree
+
+
+def _groups(source: Source) -> Labelled:
+    return (({"group": group["name"], "qos": group["qos"]}, group) for group in source.groups)
+
+
+def _disks(source: Source) -> Labelled:
+    return (({"disk": disk["name"]}, disk) for disk in source.disks[:MOST_DEVICES])
+
+
+def _links(source: Source) -> Labelled:
+    for link in source.links[:MOST_DEVICES]:
+        yield from (({"link": link["name"], "direction": way}, link[way]) for way in ("egress", "ingress"))
+
+
+def _each(
+    things: Callable[[Source], Labelled], path: str, scale: float = 1.0, **split: Mapping[str, str]
+) -> Read:
+    """The figure at `path` in each thing; a list counts as its length.
+
+    `split` adds labels. Each maps its values to what stands for `{label}` in the path.
+    """
+    variants: list[tuple[dict[str, str], str]] = [({}, path)]
+    for label, parts in split.items():
+        variants = [
+            (labels | {label: value}, at.replace(f"{{{label}}}", part))
+            for labels, at in variants
+            for value, part in parts.items()
+        ]
+
+    def read(source: Source) -> Samples:
+        for labels, thing in things(source):
+            for more, at in variants:
+                if (value := _at(thing, at)) is not None:
+                    yield labels | more, (len(value) if isinstance(value, list) else value) * scale
+
+    return read
+
+
+def _same(*names: str) -> dict[str, str]:
+    return {name: name for name in names}
+
+
+def _info(source: Source) -> Samples:
+    yield {name: source.tree[name] for name in ("version", "driver", "cgroups")}, 1
+
+
+def _states(source: Source) -> Samples:
+    for name, feature in source.features.items():
+        yield from (({"feature": name, "state": state}, int(feature["state"] == state)) for state in State)
+
+
+def _verdicts(source: Source) -> Samples:
+    current = _at(source.features, "capacity.verdict")
+    return (({"verdict": verdict}, int(verdict == current)) for verdict in LoadVerdict)
+
+
+def _backend(source: Source) -> Samples:
+    return [({"backend": backend}, 1)] if (backend := _at(source.tree, "probes.backend")) else []
+
+
+def _engines(source: Source) -> Samples:
+    ups = [engine["up"] for engine in _at(source.tree, "containers.engines") or ()]
+    return [({"state": "up"}, sum(ups)), ({"state": "down"}, len(ups) - sum(ups))] if ups else []
+
+
+def _level(source: Source) -> Samples:
+    return [({"level": level}, 1)] if (level := _at(source.tree, "memory.level")) else []
+
+
+def _classes(source: Source) -> Samples:
+    cpu, services = source.tree["capacity"]["cpu"], 0.0
+    for qos in (Qos.LSE, Qos.LSR, Qos.LS):
+        cores = sum(group["cpu_used"] or 0.0 for group in source.all_groups if group["qos"] == qos)
+        services += cores
+        yield {"qos": qos}, cores
+    yield {"qos": Qos.SYSTEM}, max(0.0, cpu["others_now"] - services)
+    yield {"qos": Qos.BE}, cpu["be_used"]
+
+
+def _targets(source: Source) -> Samples:
+    for labels, group in _groups(source):
+        if (config := source.config.groups[group["name"]]).qos.is_service:
+            yield labels, config.runq_target or source.config.cpu.runq_target
+
+
+def _caps(source: Source) -> Samples:
+    caps = _at(source.tree, "cpu.cpi_caps") or {}
+    return ((labels, caps.get(group["name"])) for labels, group in _groups(source))
+
+
+def _bursts(source: Source) -> Samples:
+    for labels, group in _groups(source):
+        if quotas := group.get("burst"):
+            yield labels, sum(quota["extra"] for quota in quotas)
+
+
+def _shares(source: Source) -> Labelled:
+    return (({"qos": qos}, share) for qos, share in (_at(source.tree, "resctrl.classes") or {}).items())
+
+
+def _omitted(source: Source) -> Samples:
+    yield {"kind": "groups"}, len(source.all_groups) - len(source.groups)
+    yield {"kind": "disks"}, max(0, len(source.disks) - MOST_DEVICES)
+    yield {"kind": "links"}, max(0, len(source.links) - MOST_DEVICES)
+
+
+def _repairs(source: Source) -> Samples:
+    return (({"setting": setting}, count) for setting, count in source.tree["drift_repairs"].items())
+
+
+def _events(source: Source) -> Samples:
+    counts = Counter(dict.fromkeys(_EXPECTED_EVENTS, 0))
+    for (kind, _), count in source.events.items():
+        counts[kind] += count
+    return (({"kind": kind}, count) for kind, count in sorted(counts.items()))
+
+
+def _counted(kind: str, label: str, triggers: tuple[str, ...]) -> Read:
+    return lambda source: (({label: trigger}, source.events[kind, trigger]) for trigger in triggers)
+
+
+def _losses(kind: str) -> Read:
+    def read(source: Source) -> Samples:
+        counts = _at(source.tree, "own.losses") or {}
+        batch = (labels for labels, group in _groups(source) if group["qos"] == Qos.BE)
+        return ((labels, counts.get((kind, labels["group"]), 0)) for labels in batch)
+
+    return read
+
+
+_TRIGGERS = tuple(map(str, Trigger))
+_WAYS = _same("read", "write")
+_OFFERS = _same("batch", "mid")
+_SIDES = _same("be", "others")
+
+FAMILIES = tuple(
+    Family(f"colod_{name}", text, read)
+    for name, text, read in (
+        ("info", "The version, the driver and the cgroup layout.", _info),
+        ("feature_state", "1 for the state that the feature is in.", _states),
+        ("paused", "1 during a pause.", _each(_node, "paused")),
+        ("problems", "The problems that status lists besides the features'.", _each(_node, "problems")),
+        ("ticks_total", "Ticks of the loop.", _each(_node, "ticks")),
+        ("events_total", "Events, by kind.", _events),
+        ("drift_repairs_total", "Values that something else changed, and colod put back.", _repairs),
+        ("incidents_total", "Times that a service crossed a mark.", _counted("incident", "kind", _INCIDENTS)),
+        ("omitted", "Groups, disks and links beyond the limits, which have no series.", _omitted),
+        ("process_cpu_seconds_total", "The daemon's own CPU time.", _each(_node, "own.cpu_seconds")),
+        ("process_resident_bytes", "The daemon's own memory.", _each(_node, "own.resident")),
+        ("history_bytes", "What the history takes on disk.", _each(_node, "history.bytes")),
+        (
+            "history_lost_blocks_total",
+            "Blocks that could not be stored.",
+            _each(_node, "history.lost_blocks"),
+        ),
+        (
+            "capacity_cpu_cores",
+            "The CPU that batch work can have.",
+            _each(_node, "capacity.{priority}_cpu", priority=_OFFERS),
+        ),
+        (
+            "capacity_memory_bytes",
+            "The memory that it can have.",
+            _each(_node, "capacity.{priority}_memory", priority=_OFFERS),
+        ),
+        ("load_verdict", "1 for the verdict on the host's load.", _verdicts),
+        ("cpu_cores", "The CPUs that colod manages.", _each(_node, "capacity.cpu.total")),
+        ("cpu_used_cores", "CPU in use over the last second, by class.", _classes),
+        (
+            "cpu_seconds_total",
+            "CPU time of BE, and of all other work.",
+            _each(_node, "own.used.{work}", work=_SIDES),
+        ),
+        ("cpu_ceiling_cores", "BE's CPU ceiling at this moment.", _each(_node, "cpu.ceiling")),
+        ("cpu_threshold_ratio", "How full the CPUs may get.", _each(_node, "cpu.threshold_percent", 0.01)),
+        ("cpu_threshold_fixed", "1 while no probe moves the threshold.", _each(_node, "cpu.threshold_fixed")),
+        (
+            "cpu_alarm_cuts_total",
+            "Cuts of the CPU ceiling on a probe's alarm.",
+            _each(_node, "cpu.alarm_cuts"),
+        ),
+        ("memory_usable_bytes", "All memory but huge pages.", _each(_node, "memory.usable")),
+        ("memory_available_bytes", "Available memory.", _each(_node, "memory.available")),
+        ("memory_be_used_bytes", "BE's memory, with its cache.", _each(_node, "memory.be_used")),
+        ("memory_ceiling_bytes", "BE's memory ceiling.", _each(_node, "memory.ceiling")),
+        ("memory_backstop_bytes", "BE's standing hard limit.", _each(_node, "memory.backstop")),
+        (
+            "memory_protected_cache_bytes",
+            "The services' cache that is kept from BE.",
+            _each(_node, "memory.protected_cache"),
+        ),
+        (
+            "memory_be_stalled_seconds",
+            "How long BE has been stalled under its ceiling.",
+            _each(_node, "memory.stalled_for"),
+        ),
+        ("memory_level_info", "The level that dynlevel is at.", _level),
+        ("evictions_total", "Evictions that were begun.", _counted("evict.start", "trigger", _TRIGGERS)),
+        (
+            "evictions_observed_total",
+            "Those that were only recorded.",
+            _counted("evict.would", "trigger", _TRIGGERS),
+        ),
+        ("container_engines", "The engines that are asked, by whether they are followed.", _engines),
+        ("frozen_jobs", "Jobs that are frozen for lack of CPU.", _each(_node, "evict.frozen")),
+        (
+            "be_cpu_wanted_cores",
+            "BE's runnable threads, while starvation is watched.",
+            _each(_node, "evict.cpu_wanted"),
+        ),
+        ("disk_ceiling_ratio", "BE's ceiling, of the disk's rate.", _each(_disks, "ceiling_percent", 0.01)),
+        (
+            "disk_ceiling_iops",
+            "The same, in requests a second.",
+            _each(_disks, "ceiling_{op}_iops", op=_WAYS),
+        ),
+        ("disk_relieved", "1 while BE's limits are lifted for a journal's sake.", _each(_disks, "relieved")),
+        ("disk_wait_seconds", "What a request takes.", _each(_disks, "wait_ms", 1e-3)),
+        ("disk_be_delay_seconds", "What BE adds to a request.", _each(_disks, "delay_ms", 1e-3)),
+        ("disk_allowed_delay_seconds", "What it may add.", _each(_disks, "allowed_ms", 1e-3)),
+        (
+            "disk_bytes_per_second",
+            "Traffic to the disk.",
+            _each(_disks, "{work}.{op}_bps", work=_SIDES, op=_WAYS),
+        ),
+        (
+            "disk_iops",
+            "Requests to the disk a second.",
+            _each(_disks, "{work}.{op}_iops", work=_SIDES, op=_WAYS),
+        ),
+        ("link_rate_bytes_per_second", "What the link can carry.", _each(_links, "rate", 1 / 8)),
+        ("link_ceiling_bytes_per_second", "BE's ceiling on it.", _each(_links, "ceiling", 1 / 8)),
+        ("link_bytes_per_second", "Traffic on it.", _each(_links, "{work}_used", 1 / 8, work=_SIDES)),
+        (
+            "resctrl_share_ratio",
+            "The class's share of the cache, and of memory bandwidth.",
+            _each(_shares, "{resource}_percent", 0.01, resource=_same("cache", "bandwidth")),
+        ),
+        ("burst_raised_quotas", "Services' quotas that are raised now.", _each(_node, "burst.raised")),
+        ("probes_info", "The back end in use.", _backend),
+        ("group_jobs", "The group's jobs.", _each(_groups, "job_count")),
+        ("group_evictions_total", "Its jobs that were evicted.", _losses("evict.start")),
+        ("group_oom_kills_total", "Times that the kernel killed in one of its jobs.", _losses("job.oom")),
+        ("group_containers", "Those that are containers.", _each(_groups, "containers.count")),
+        (
+            "group_containers_in_place",
+            "Those of them outside its cgroup.",
+            _each(_groups, "containers.in_place"),
+        ),
+        ("group_cpu_used_cores", "Its CPU use over the last second.", _each(_groups, "cpu_used")),
+        ("group_burst_cores", "What its quotas are raised by.", _bursts),
+        ("group_cpu_cap_cores", "Its cap for the sake of a service's CPI.", _caps),
+        (
+            "group_runq_p99_seconds",
+            "The 99th percentile of its waits for a CPU.",
+            _each(_groups, "runq_p99_us", 1e-6),
+        ),
+        ("group_runq_mean_seconds", "Their mean.", _each(_groups, "runq_mean_us", 1e-6)),
+        ("group_runq_target_seconds", "The longest wait that does a service no harm.", _targets),
+        (
+            "group_runq_blame_ratio",
+            "Shares of the time waited, by culprit.",
+            _each(_groups, "runq_blame.{culprit}", culprit=_same("batch", "itself", "other")),
+        ),
+        (
+            "group_alloc_p99_seconds",
+            "The 99th percentile of its allocation stalls.",
+            _each(_groups, "alloc_p99_us", 1e-6),
+        ),
+        (
+            "group_alloc_stalled_ratio",
+            "Seconds in those stalls for each second.",
+            _each(_groups, "alloc_stalled"),
+        ),
+        (
+            "group_pressure_ratio",
+            "The share of the time in which some task stalled.",
+            _each(_groups, "pressure.{resource}", resource=_same("cpu", "memory", "io")),
+        ),
+        (
+            "group_throttled_ratio",
+            "The share of its quota periods in which it ran out.",
+            _each(_groups, "throttled"),
+        ),
+        ("group_cpi", "Its cycles for each instruction.", _each(_groups, "cpi")),
+        (
+            "group_cache_misses_per_second",
+            "Its misses in any cache, and in the last level.",
+            _each(_groups, "{cache}_misses_per_second", cache={"any": "cache", "llc": "llc"}),
+        ),
+        (
+            "group_disk_bytes_per_second",
+            "A BE group's traffic to disks.",
+            _each(_groups, "io.{op}_bps", op=_WAYS),
+        ),
+    )
+)
