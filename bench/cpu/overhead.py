@@ -10,8 +10,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from bench.cpu.static import cgroup, hierarchies
-from colod.host.probes.monitor import Monitor
 from colod.core.readings.probes import Watch
+from colod.host.probes.monitor import Monitor
 
 ROUND_TRIPS = 10_000
 

@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from enum import Enum, auto
 
-from colod.api.pacing import Allowance
-from colod.api.pacing import FairQueue
+from colod.api.pacing import Allowance, FairQueue
 
 CPU_SHARE = 0.1
 MAX_UNSENT_BYTES = 4 << 20

@@ -16,9 +16,7 @@ import structlog
 from colod.api.exchange import Exchange, RefusedError, refusal, spelled
 from colod.api.messages import Peer, Request, Route, Stream
 from colod.api.pacing import Allowance
-from colod.api.pools import ConnectionLimit
-from colod.api.pools import Pool
-from colod.api.pools import Rank
+from colod.api.pools import ConnectionLimit, Pool, Rank
 from colod.errors import ColodError, DeniedError
 
 MAX_REQUEST_BYTES = 16 * 1024
@@ -38,8 +36,15 @@ log = structlog.get_logger()
 
 def _pool(rank: Rank) -> Pool:
     if rank is Rank.ROOT:
-        return Pool(ConnectionLimit(MAX_CLIENTS, MAX_CLIENTS), ConnectionLimit(MAX_CLIENTS, MAX_CLIENTS), limited=False)
-    clients, streams = ConnectionLimit(MAX_CLIENTS_PER_USER, MAX_CLIENTS), ConnectionLimit(MAX_STREAMS_PER_USER, MAX_STREAMS)
+        return Pool(
+            ConnectionLimit(MAX_CLIENTS, MAX_CLIENTS),
+            ConnectionLimit(MAX_CLIENTS, MAX_CLIENTS),
+            limited=False,
+        )
+    clients, streams = (
+        ConnectionLimit(MAX_CLIENTS_PER_USER, MAX_CLIENTS),
+        ConnectionLimit(MAX_STREAMS_PER_USER, MAX_STREAMS),
+    )
     return Pool(clients, streams, limited=True)
 
 

@@ -7,17 +7,24 @@ from pathlib import Path
 
 import msgspec
 
+from colod.apply.backend import Backend
+from colod.control.capacity.controller import SaveForecast
+from colod.control.capacity.forecast import NOTHING, Peaks
 from colod.events import Events
-from colod.control.capacity.forecast import NOTHING
-from colod.control.capacity.forecast import Peaks
+from colod.model.layout import HostState
+from colod.model.status import Problem
 from colod.worker import Worker
 
+_CLOSE_SECONDS = 2.0
 
-class ForecastStore:
+
+class ForecastStore(Backend):
     """Without a folder, nothing is kept."""
 
+    takes = (SaveForecast,)
+
     def __init__(self, folder: Path | None, events: Events) -> None:
-        self.problem: str | None = None
+        self._problem: str | None = None
         self._file = folder / "forecast.json" if folder else None
         self._events = events
         self._writer = Worker("forecast")
@@ -40,12 +47,16 @@ class ForecastStore:
             self._events.record("forecast.reset", message, level="warning")
             return NOTHING
 
-    def save(self, peaks: Peaks) -> None:
+    def do(self, host: HostState, action: SaveForecast) -> None:
         if self._file:
-            self._writer.submit(partial(self._write, self._file, peaks), "save")
+            self._writer.submit(partial(self._write, self._file, action.peaks), "save")
 
-    def flush(self, timeout: float) -> None:
-        self._writer.wait(timeout)
+    def problems(self, feature: str) -> list[Problem]:
+        cause = f"a restart would lose the forecast: {self._problem}"
+        return [Problem(cause, "make daemon.state_dir writable")] if self._problem else []
+
+    def close(self) -> None:
+        self._writer.wait(_CLOSE_SECONDS)
 
     def _write(self, file: Path, peaks: Peaks) -> None:
         draft = file.with_suffix(".new")
@@ -56,6 +67,6 @@ class ForecastStore:
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(file)
-            self.problem = None
+            self._problem = None
         except OSError as error:
-            self.problem = f"cannot write {file}: {error.strerror}"
+            self._problem = f"cannot write {file}: {error.strerror}"

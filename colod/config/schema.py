@@ -6,6 +6,7 @@ from typing import Annotated
 
 from colod.config import keys
 from colod.config.burst import Burst
+from colod.config.capacity import Capacity, Load
 from colod.config.containers import USUAL_SOCKETS, Containers
 from colod.config.cores import Cores
 from colod.config.cpu import Cpu
@@ -16,8 +17,6 @@ from colod.config.io import Io
 from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table, choice
 from colod.config.memory import Memory
 from colod.config.net import Net
-from colod.config.capacity import Capacity
-from colod.config.capacity import Load
 from colod.config.probes import Probes
 from colod.config.quantities import Amount
 from colod.config.resctrl import Resctrl, Share

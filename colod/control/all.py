@@ -1,39 +1,32 @@
-"""The features that this version has, in the order in which each tick asks them."""
+"""Every controller, in the order in which each step asks them. One may use the state of those before it."""
 
-from colod.control.burst.controller import BurstFeature
-from colod.control.cores.controller import CoresFeature
-from colod.control.cpu.controller import CpuFeature
-from colod.control.evict.controller import EvictFeature
-from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.record.history.recorder import HistoryFeature
-from colod.control.io.controller import IoFeature
-from colod.control.limits import Limits
-from colod.control.memory.controller import MemoryFeature
-from colod.control.net.controller import NetFeature
-from colod.control.capacity.controller import OfferFeature
-from colod.control.probes.controller import ProbesFeature
-from colod.control.resctrl.controller import ResctrlFeature
-from colod.control.vendor.controller import VendorFeature
+from typing import Any
 
+from colod.control.burst.controller import BurstController
+from colod.control.capacity.controller import CapacityController
+from colod.control.cores.controller import CoresController
+from colod.control.cpu.controller import CpuController
+from colod.control.evict.controller import EvictController
+from colod.control.io.controller import IoController
+from colod.control.limits import LimitsController
+from colod.control.memory.controller import MemoryController
+from colod.control.net.controller import NetController
+from colod.control.probes.controller import ProbesController
+from colod.control.resctrl.controller import ResctrlController
+from colod.control.vendor.controller import VendorController
+from colod.core.controller import Controller
 
-def build_features(context: Context) -> list[Feature]:
-    probes = ProbesFeature(context)
-    memory = MemoryFeature(context, probes)
-    cores = CoresFeature(context)
-    cpu = CpuFeature(context, probes, cores.batch_cpus)
-    return [
-        probes,
-        cores,
-        cpu,
-        Limits(context),
-        memory,
-        EvictFeature(context, memory),
-        IoFeature(context),
-        NetFeature(context),
-        OfferFeature(context),
-        BurstFeature(context),
-        ResctrlFeature(context, probes),
-        VendorFeature(context),
-        HistoryFeature(context, probes, cpu),
-    ]
+CONTROLLERS: list[Controller[Any]] = [
+    ProbesController(),
+    CoresController(),
+    CpuController(),
+    LimitsController(),
+    MemoryController(),
+    EvictController(),
+    IoController(),
+    NetController(),
+    CapacityController(),
+    BurstController(),
+    ResctrlController(),
+    VendorController(),
+]

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from colod.config import Config, Group
-from colod.apply.context import Feature
+from colod.core.controller import Controller
+from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
 from colod.model.codecs import Quota
-from colod.model.layout import Machine
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Machine
 from colod.model.settings import (
     CPU_MAX,
     MEMORY_AND_SWAP_MAX,
@@ -17,7 +17,7 @@ from colod.model.settings import (
     Setting,
     Want,
 )
-from colod.model.standing import Controllers, Standing
+from colod.model.standing import CgroupControllers, Standing
 from colod.model.status import FeatureStatus, State
 from colod.text import size_text
 
@@ -38,12 +38,15 @@ def _limits(config: Config, group: Group, machine: Machine) -> Iterator[tuple[st
         yield "tasks_limit", PIDS_MAX, group.tasks_limit
 
 
-class Limits(Feature):
+class LimitsController(Controller[None]):
     name = "limits"
 
-    def controllers(self, config: Config) -> Controllers:
-        limits = (limit for group in config.be_groups().values() for limit in _limits(config, group, Machine()))
-        return Controllers(be=frozenset(setting.controller for _, setting, _ in limits))
+    def cgroup_controllers(self, host: HostState) -> CgroupControllers:
+        config = host.config
+        limits = (
+            limit for group in config.be_groups().values() for limit in _limits(config, group, Machine())
+        )
+        return CgroupControllers(be=frozenset(setting.controller for _, setting, _ in limits))
 
     def standing(self, host: HostState) -> Standing:
         return Standing(
@@ -55,9 +58,15 @@ class Limits(Feature):
             )
         )
 
-    def status(self, host: HostState) -> FeatureStatus:
+    def start(self) -> None:
+        return None
+
+    def needs(self, state: None, host: HostState, snapshot: Snapshot) -> Needs:
+        return {Source.DEFERRED: AT_REST}
+
+    def status(self, state: None, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         config, count = host.config, 0
-        for want, held, _ in self.context.deferred[:1]:
+        for want, held, _ in (snapshot.deferred or ())[:1]:
             spell = str if want.setting is PIDS_MAX else size_text
             reason = (
                 f"{want.reason} would set {want.setting.name} to {spell(want.value)} on {want.cgroup.path}, "

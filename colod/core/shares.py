@@ -1,4 +1,4 @@
-"""Divides BE's ceiling among its cgroups, `mid` first, then `batch`, then `free`. No I/O, no clock.
+"""Divides BE's ceiling among its cgroups, `mid` first, then `batch`, then `free`.
 
 Weights order the priorities only where they meet on one CPU. Under a quota they often do not meet, and
 the quota goes to whoever has more threads; a unit managed in place is not under that quota at all.

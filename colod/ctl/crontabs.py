@@ -5,8 +5,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-from colod.host.kernel import files
 from colod.groups.members.cron import SERVICES
+from colod.host.kernel import files
 
 _SPOOLS = ("var/spool/cron/crontabs", "var/spool/cron")
 UNIT_FOLDERS = ("etc/systemd/system", "lib/systemd/system", "usr/lib/systemd/system")

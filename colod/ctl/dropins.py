@@ -12,8 +12,7 @@ from pathlib import Path
 from colod.ctl.client import call
 from colod.ctl.views import Reply, table
 from colod.errors import ColodError, UsageError
-from colod.host.systemd.dropins import file_of
-from colod.host.systemd.dropins import installed
+from colod.host.systemd.dropins import file_of, installed
 
 _NAME = re.compile(r"[A-Za-z0-9:_.\\@-]{1,255}")
 

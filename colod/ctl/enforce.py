@@ -7,12 +7,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from colod.config import Config, Group, load, switches
-from colod.host.cores.sysfs import check_host
 from colod.ctl.client import NotRunningError, call
 from colod.ctl.drafts import draft_of
 from colod.errors import ColodError
-from colod.host.kernel import cpus
-from colod.host.kernel import memory
+from colod.host.cores.sysfs import check_host
+from colod.host.kernel import cpus, memory
 
 # Each feature's new `observe`, in the order in which to write them.
 Changes = dict[str, bool]

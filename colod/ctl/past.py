@@ -15,13 +15,11 @@ from colod.config.keys import DURATION
 from colod.config.reader import load_daemon
 from colod.ctl.client import call
 from colod.errors import ColodError, UsageError
+from colod.paths import DEFAULT_CONFIG
 from colod.record.history import query
 from colod.record.history.reader import Reader
-from colod.record.history.records import GroupUse
-from colod.record.history.records import Incident
-from colod.record.history.times import Range
-from colod.record.history.times import time_range
-from colod.paths import DEFAULT_CONFIG
+from colod.record.history.records import GroupUse, Incident
+from colod.record.history.times import Range, time_range
 from colod.text import printable
 
 Options = argparse.Namespace

@@ -5,13 +5,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from colod.ctl.views import Reply, events, table
-from colod.record.history.wording import amount_text
-from colod.record.history.wording import clock_text
-from colod.record.history.wording import micros_text
-from colod.record.history.wording import span_text
-from colod.record.history.wording import symptom_text
 from colod.control.net.plan import rate_text
+from colod.ctl.views import Reply, events, table
+from colod.record.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
 from colod.text import size_text
 
 Spell = Callable[[Any], str]

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from colod.ctl.crontabs import UNIT_FOLDERS, cron_service
+from colod.groups.members.rules import in_container, services
 from colod.host.kernel import files
-from colod.groups.members.rules import in_container
-from colod.groups.members.rules import services
 
 _TABLES = "the entries of crontabs"
 _JOBS = {

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import psutil
 
-from colod.control.capacity import formula
 from colod.config import load, quantities
+from colod.control.capacity import formula
 from colod.control.cpu.ceiling import steady_ceiling
 from colod.errors import UsageError
 

@@ -12,41 +12,48 @@ from pathlib import Path
 import structlog
 
 from colod import __version__
-from colod.apply.settings.actuator import Actuator
-from colod.apply.journal import Journal
 from colod.api.messages import Route
 from colod.api.server import Server
+from colod.apply.context import Context
+from colod.apply.journal import Journal
+from colod.apply.settings.actuator import Actuator
 from colod.config import Config, load
 from colod.config.cpu import Mode
-from colod.groups.containers.feature import ContainersFeature
-from colod.host.cores.sysfs import check_host
-from colod.control.cpu.controller import CpuFeature
-from colod.control.all import build_features
-from colod.daemon.reconciler_thread import ReconcilerThread
+from colod.control.all import CONTROLLERS
+from colod.control.capacity.controller import CapacityController, CapacityState
+from colod.control.cpu.controller import CpuController
+from colod.core.engine import Engine, View
+from colod.core.snapshot import Source
 from colod.daemon.loop import Loop
-from colod.daemon.routes.managers import manager_routes
+from colod.daemon.parts import Parts
 from colod.daemon.pause import Pause
-from colod.groups.reconciler import Reconciler
+from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.daemon.report import Reporter
-from colod.daemon.routes.general import Ranks
-from colod.daemon.routes.general import routes
-from colod.groups.drivers.choose import choose
+from colod.daemon.routes import evictions
+from colod.daemon.routes.capacity import CapacityRoutes
+from colod.daemon.routes.general import Ranks, routes
+from colod.daemon.routes.managers import manager_routes
+from colod.daemon.routes.topology import topology_route
 from colod.errors import ColodError, ConfigError
 from colod.events import Events
-from colod.record.explain.routes import Explainer
-from colod.apply.context import Context
-from colod.host.kernel import cpus
-from colod.host.kernel import memory
+from colod.groups.containers.engines import Containers
+from colod.groups.drivers.choose import choose
 from colod.groups.members.dropins import drop_ins
 from colod.groups.members.jobs import Jobs
-from colod.record.metrics.exporter import MetricsFeature
-from colod.host.cpu import Sensor
+from colod.groups.reconciler import Reconciler
+from colod.host.cores.sysfs import check_host
+from colod.host.kernel import cpus, memory
 from colod.host.systemd import signals
 from colod.host.systemd.bus import Systemd
 from colod.host.systemd.notify import Notifier
+from colod.record.explain.routes import Explainer
+from colod.record.history.recorder import HistoryRecorder
+from colod.record.kills import KillRecorder
+from colod.record.metrics.exporter import Exporter
+from colod.record.recent import Recent
 
 _NEED_RESTART = ("socket", "state_dir", "prefix", "driver")
-# A keeper that has been silent for this long no longer counts as progress.
+# A reconciler that has been silent for this long no longer counts as progress.
 _RECONCILER_SECONDS = 120.0
 _STOP_SECONDS = 10.0
 _DESCRIPTORS = 65536
@@ -63,68 +70,83 @@ class App:
         self._driver = choose(config.daemon, journal, systemd)
         cgroups, state_dir = self._driver.cgroups, None if dry_run else Path(config.daemon.state_dir)
         self._events = Events(state_dir, verbose=dry_run)
-        self._actuator = Actuator(cgroups, journal, systemd)
-        pause = Pause(state_dir, self._events)
-        self._loop = Loop(Sensor(cgroups), self._actuator.values, lambda: pause.active)
+        actuator, pause = Actuator(cgroups, journal, systemd), Pause(state_dir, self._events)
         context = Context(
             cgroups,
             self._events,
-            self._loop,
-            self._actuator,
+            actuator,
             journal,
             systemd,
             state_dir,
             dry_run,
             lambda: self._reconciler.host,
         )
-        containers = ContainersFeature(context, lambda: self._reconciling.look_again())
-        self._features = [*build_features(context), containers]
-        self._features.append(
-            MetricsFeature(context, lambda: (self._reporter.status(), self._reporter.capacity()))
+
+        parts = self._parts = Parts(context, lambda: self._reconciler.deferred)
+        engine = Engine(CONTROLLERS, dry_run)
+        engine.seed(CapacityController, CapacityState(parts.forecast.load()))
+        loop = self._loop = Loop(parts.sampler, engine, parts.backends, self._events, lambda: pause.active)
+
+        jobs = Jobs(self._driver, journal, actuator)
+        containers = self._containers = Containers(context, lambda: self._reconciling.look_again())
+        self._reconciler: Reconciler = Reconciler(
+            config, context, self._driver, jobs, engine, containers, loop.wake
         )
-        self._cpu = next(feature for feature in self._features if isinstance(feature, CpuFeature))
-        jobs = Jobs(self._driver, journal, self._actuator)
-        self._reconciler = Reconciler(config, context, self._driver, jobs, self._features)
-        self._reconciling = ReconcilerThread(context, self._reconciler, jobs, pause)
-        self._reporter = Reporter(
-            context, self._features, self._driver.name, self._reconciler, self._reconciling, self._loop, pause
+        reconciling = ReconcilerThread(context, self._reconciler, jobs, pause)
+        self._reconciling: ReconcilerThread = reconciling
+
+        recent, capacity = Recent(), CapacityRoutes(context, lambda: loop.view)
+        history = self._history = HistoryRecorder(context)
+        metrics = Exporter(context, lambda: (self._reporter.status(), capacity.capacity()))
+        self._recorders = [
+            each.record for each in (recent, history, metrics, capacity, KillRecorder(context, parts.evict))
+        ]
+        others = {"history": history.status, "containers": containers.status, "metrics": metrics.status}
+        self._reporter: Reporter = Reporter(
+            context, self._driver.name, reconciling, loop, parts.backends, others, containers, recent, pause
         )
-        served = routes(self._reporter, self._events, self._reconciling, self._loop, pause, self._reload)
-        needed = partial(self._reconciling.call, lambda: drop_ins(self._reconciler.host, systemd))
-        served.append(Route("GET", "/v1/drop-ins", lambda _: needed()))
-        served += manager_routes(context, self._reconciling, self._features)
-        explainer = Explainer(
-            context, self._driver, self._reporter.status, self._loop.recent, containers.running
-        )
-        served += explainer.routes()
-        served += [route for feature in self._features for route in feature.routes()]
-        self._server = Server(config.daemon.socket, served, Ranks(context, self._reconciling).of)
+
+        explainer = Explainer(context, self._driver, self._reporter.status, recent.cpu, containers.running)
+        needed = partial(reconciling.call, lambda: drop_ins(self._reconciler.host, systemd))
+        served = [
+            *routes(self._reporter, self._events, reconciling, loop, pause, self._reload),
+            Route("GET", "/v1/drop-ins", lambda _: needed()),
+            *manager_routes(context, reconciling, parts.evict),
+            *evictions.routes(context, parts.evict, lambda: loop.view),
+            topology_route(lambda: loop.view),
+            *(route for each in (explainer, capacity, history, metrics) for route in each.routes()),
+        ]
+        self._server = Server(config.daemon.socket, served, Ranks(context, reconciling).of)
 
     def run(self) -> None:
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.freeze()  # A full collection holds up every thread. Now it skips all that was imported.
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _DESCRIPTORS)), hard))
-        signal.set_wakeup_fd(self._loop.wakeup.write_fd)
+        signal.set_wakeup_fd(self._parts.sampler.wakeup.write_fd)
         signal.signal(signal.SIGTERM, lambda *_: self._loop.stop())
         signal.signal(signal.SIGINT, lambda *_: self._loop.stop())
         signal.signal(signal.SIGHUP, lambda *_: self._reconciling.call(self._reload))
         try:
             self._reconciling.start()
             if self._driver.name == "systemd":
-                signals.listen(self._reconciling.look_again, self._reconciling.distrust, self._reconciler.timers.doubt)
-            self._loop.run(self._features, lambda: self._reconciler.host, self._ticked)
+                signals.listen(
+                    self._reconciling.look_again, self._reconciling.distrust, self._reconciler.timers.doubt
+                )
+            self._loop.run(lambda: self._reconciler.host, [*self._recorders, self._ticked])
         finally:
             self._notifier.send("STOPPING=1")
             self._server.close()
             self._reconciling.stop(_STOP_SECONDS)
             self._events.record("stop", "stopping")
-            for feature in self._features:
-                feature.close()
-            self._actuator.values.flush(_STOP_SECONDS)
+            for part in (self._parts.sampler, self._parts.backends, self._containers, self._history):
+                part.close()
             self._events.flush(1.0)
 
-    def _ticked(self, now: float) -> None:
+    def _ticked(self, view: View) -> None:
+        if view.snapshot.cpu is None or Source.CPU not in view.snapshot.fresh:
+            return  # if that lasts, the watchdog ends the daemon
+        now = view.snapshot.time
         if self._loop.ticks == 1:
             self._listen()
             host = self._reconciler.host
@@ -134,7 +156,7 @@ class App:
                 f"with cgroup {host.machine.cgroups} and the {self._driver.name} driver",
             )
             self._notifier.send("READY=1")
-        lifted = self._reconciler.host.config.cpu.mode is Mode.THRESHOLD and self._cpu.ceiling is None
+        lifted = view.host.config.cpu.mode is Mode.THRESHOLD and view.state_of(CpuController).cores is None
         if lifted != self._reconciler.ceiling_lifted:
             self._reconciler.ceiling_lifted = lifted
             self._reconciling.look_again()
@@ -151,7 +173,7 @@ class App:
                 self._server.start()
 
     def _reload(self) -> None:
-        """Runs in the keeper's thread. Nothing changes until the whole config has been accepted."""
+        """Runs in the reconciler's thread. Nothing changes until the whole config has been accepted."""
         try:
             config, running = (
                 load(self._path, cpus.present(), memory.meminfo().usable, check_host),
@@ -168,5 +190,6 @@ class App:
             self._reporter.reload_error = cause
             self._events.record("reload.refused", f"keeping the old config: {cause}", level="error")
             raise
+        self._loop.settle()
         self._reporter.reload_error = None
         self._events.record("reload", f"reloaded {self._path}, with {len(config.groups)} groups")

@@ -15,17 +15,16 @@ from colod.config import load
 from colod.config.hooks import unusable_hooks
 from colod.config.reader import Candidate, is_drop_in, load_daemon
 from colod.config.schema import Daemon
-from colod.host.cores.sysfs import check_host
 from colod.daemon import logs
 from colod.daemon.lock import exclusive, journal_folder
 from colod.daemon.release import release_all
 from colod.daemon.restore import restore
 from colod.daemon.salvage import salvage
 from colod.errors import ColodError
-from colod.host.kernel import cpus
-from colod.host.kernel import memory
-from colod.paths import DEFAULT_CONFIG
+from colod.host.cores.sysfs import check_host
+from colod.host.kernel import cpus, memory
 from colod.host.systemd.bus import Systemd
+from colod.paths import DEFAULT_CONFIG
 from colod.text import printable
 
 log = structlog.get_logger()

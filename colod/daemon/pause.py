@@ -12,8 +12,7 @@ import structlog
 from msgspec.structs import replace
 
 from colod.events import Events
-from colod.host.kernel.boot import boot_id
-from colod.host.kernel.boot import uptime
+from colod.host.kernel.boot import boot_id, uptime
 
 FORMAT_VERSION = 1
 _JUMP_SECONDS = 1.0

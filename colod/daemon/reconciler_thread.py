@@ -12,22 +12,22 @@ from typing import Any, TypeVar
 
 import structlog
 
+from colod.apply.context import Context
 from colod.config import Config, Qos
 from colod.daemon.pause import Pause
-from colod.groups.reconciler import Reconciler
-from colod.daemon.wakeup import Wakeup
 from colod.errors import ColodError, DeniedError
-from colod.apply.context import Context
-from colod.host.kernel import process
-from colod.host.kernel.connector import ProcessEvents
 from colod.groups.members.admission import admit
-from colod.groups.members.facts import resolve_users
+from colod.groups.members.fast_matcher import FastMatcher
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.matcher import Matcher
 from colod.groups.members.registry import Registry
 from colod.groups.members.rules import Rules
-from colod.groups.members.fast_matcher import FastMatcher
+from colod.groups.reconciler import Reconciler
+from colod.host.kernel import process
+from colod.host.kernel.connector import ProcessEvents
+from colod.host.process_facts import resolve_users
 from colod.model.layout import Cgroup, Job, JobKind, is_within
+from colod.wakeup import Wakeup
 
 T = TypeVar("T")
 
@@ -51,10 +51,12 @@ class ReconcilerThread:
         self.failure: str | None = None
         self.alive_at = time.monotonic()
         self._fast_matcher = (
-            None if context.dry_run else FastMatcher(jobs, reconciler.adoptions, context.events, self.look_again)
+            None
+            if context.dry_run
+            else FastMatcher(jobs, reconciler.adoptions, context.events, self.look_again)
         )
         self._context = context
-        self._reconciler = reconciler
+        self.reconciler = reconciler
         self._jobs = jobs
         self._pause = pause
         self._config = reconciler.host.config
@@ -63,7 +65,7 @@ class ReconcilerThread:
         self._wakeup = Wakeup()
         self._pass_due = self._rested_at = self._rescan_due = self._feed_due = 0.0
         self._asked = self._stopping = False
-        self._thread = threading.Thread(target=self._run, name="keeper", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
     def start(self) -> None:
         """Makes the first pass in the caller's thread."""
@@ -98,7 +100,7 @@ class ReconcilerThread:
                 self._context.actuator.edits.uncover()
             self._context.actuator.values.verify_all()
             self._context.actuator.properties.doubt()
-            self._reconciler.timers.forget()
+            self.reconciler.timers.forget()
             self._pass(thorough=True)
 
         self.call(check)
@@ -137,15 +139,15 @@ class ReconcilerThread:
             if uid != 0 and not process.in_our_pid_namespace(caller.pid):
                 raise DeniedError("a process in a container may not leave it")
             place = self._jobs.place(caller.pid)
-            group = admit(self._reconciler.host, name, uid, place, self.uids)
-            service = self._reconciler.adoptions.service_of(caller, place)
+            group = admit(self.reconciler.host, name, uid, place, self.uids)
+            service = self.reconciler.adoptions.service_of(caller, place)
             if service and (job := self._run_in_place(name, service, caller, label)):
                 return job
             if self._config.only_observes and group.own and group.own.unit:
                 message = f"would move process {caller.pid} to group {name}"
                 self._context.events.record("job.would", message, pid=caller.pid, group=name)
                 return None
-            controllers = self._reconciler.controllers
+            controllers = self.reconciler.controllers
             needed = controllers.be if group.qos is Qos.BE else controllers.ls
             job = self._jobs.start(group, JobKind.RUN, caller, needed, label=label, program=program)
         except OSError:
@@ -155,15 +157,15 @@ class ReconcilerThread:
 
     def _run_in_place(self, name: str, service: Cgroup, caller: process.Process, label: str) -> Job | None:
         """A service's main process makes the whole service the job, unless the config has other plans for that."""
-        adoptions = self._reconciler.adoptions
+        adoptions = self.reconciler.adoptions
         if earlier := adoptions.at(service.path):
             adoptions.drop(earlier)
             self._pass()
         # Reserved cores are only in the group's own cgroup.
         if not (self.matcher.is_claimed(service.path) or self._config.groups[name].cpus):
-            adoptions.adopt(self._reconciler.host, name, service, caller, label=label)
+            adoptions.adopt(self.reconciler.host, name, service, caller, label=label)
         self._pass()
-        group = self._reconciler.host.layout.groups[name]
+        group = self.reconciler.host.layout.groups[name]
         job = next((job for job in group.jobs if is_within(service.path, job.cgroup.path)), None)
         if job is None and (unused := adoptions.at(service.path)):
             adoptions.drop(unused)
@@ -173,12 +175,12 @@ class ReconcilerThread:
         """Makes a process a job of a group, at the request of its manager."""
         if self._context.dry_run:
             raise ColodError("this colod is a dry run, and moves no process")
-        registry = Registry(self._jobs, self._reconciler.host, self.uids)
+        registry = Registry(self._jobs, self.reconciler.host, self.uids)
         try:
-            job = registry.register(name, found, label, uid, self._reconciler.controllers.be)
+            job = registry.register(name, found, label, uid, self.reconciler.controllers.be)
         except OSError:
             raise ColodError(f"process {found.pid} has ended") from None
-        if job not in self._reconciler.host.layout.groups[name].jobs:
+        if job not in self.reconciler.host.layout.groups[name].jobs:
             self._pass()
         return job
 
@@ -193,12 +195,12 @@ class ReconcilerThread:
 
     def _pass(self, thorough: bool = False) -> None:
         self._asked, cost = False, time.thread_time()
-        self._reconciler.reconcile(self._config, thorough)
-        if self._reconciler.moved:
-            self._reconciler.reconcile(self._config, False)
-        self.matcher.use(self._reconciler.host, self._rules, self._reconciler.controllers)
+        self.reconciler.reconcile(self._config, thorough)
+        if self.reconciler.moved:
+            self.reconciler.reconcile(self._config, False)
+        self.matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         if self._fast_matcher and not self._stopping:
-            self._fast_matcher.use(self._reconciler.host, self._rules, self._reconciler.controllers)
+            self._fast_matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         self._pause.expire()
         self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
         self._pass_due = time.monotonic() + _PASS_SECONDS

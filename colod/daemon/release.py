@@ -2,18 +2,17 @@
 
 import structlog
 
+from colod.apply.journal import Journal, TopRecord
 from colod.apply.settings.actuator import Actuator
-from colod.apply.journal import Journal
-from colod.apply.journal import TopRecord
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.restore import restore
+from colod.errors import ColodError
 from colod.groups.drivers.base import Driver
 from colod.groups.drivers.choose import choose
-from colod.errors import ColodError
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.survey import jobs_under
-from colod.model.layout import Cgroup, Job
 from colod.host.systemd.bus import Systemd
+from colod.model.layout import Cgroup, Job
 
 log = structlog.get_logger()
 

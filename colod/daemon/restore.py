@@ -1,52 +1,32 @@
 """Undoes what the journal holds. A stop, `--restore` and the clean-up after a crash are all this."""
 
-from colod.apply.net import netcls
-from colod.apply import resctrl
-from colod.apply.settings.actuator import Actuator
-from colod.apply.tasks.cookies import Cookies
-from colod.apply.evict.freezer import Freezer
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import LinkRecord
-from colod.apply.journal import TopRecord
-from colod.apply.tasks.masks import Masks
-from colod.apply.tasks.pins import BATCH
-from colod.apply.tasks.pins import Pins
-from colod.apply.tasks.system_cpuset import SystemCpuset
+from colod.apply.backend import Backend
+from colod.apply.evict.backend import EvictBackend
+from colod.apply.journal import JobRecord, Journal, TopRecord
+from colod.apply.net.backend import NetBackend
+from colod.apply.resctrl.backend import ResctrlBackend
+from colod.apply.settings.backend import SettingsBackend
+from colod.apply.tasks.pins import BATCH, Pins
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.salvage import salvage
-from colod.groups.drivers.choose import choose
 from colod.errors import ColodError
-from colod.model.layout import Cgroup
+from colod.groups.drivers.choose import choose
 from colod.host.systemd.bus import Systemd
+
+# Frozen jobs come first, since nothing else can be done for them until they are thawed.
+_BACKENDS: tuple[type[Backend], ...] = (EvictBackend, SettingsBackend, NetBackend, ResctrlBackend)
 
 
 def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: bool = True) -> list[str]:
     """Returns what could not be undone; that stays in the journal for another try."""
     salvage(daemon, journal, systemd)
     cgroups = choose(daemon, journal, systemd).cgroups
+    pins = Pins(cgroups, journal, systemd)
+    pins.note_again()  # before any cpuset changes
+    problems = [
+        problem for each in _BACKENDS for problem in each.undo(cgroups, journal, systemd, keep_standing)
+    ]
 
-    def stays(cgroup: Cgroup) -> bool:
-        return keep_standing and cgroup.owned and cgroup.be and cgroups.primary.populated(cgroup.path)
-
-    Freezer(cgroups, journal).thaw_all()
-    pins, shelter, cookies = (
-        Pins(cgroups, journal, systemd),
-        SystemCpuset(cgroups, journal),
-        Cookies(cgroups, journal),
-    )
-    pins.note_again()
-    problems = Actuator(cgroups, journal, systemd).undo(stays)
-    shelter.dissolve()
-    cookies.sync([])
-    Masks(journal).sync(frozenset())
-    problems += filter(None, (shelter.problem, cookies.problem))
-    if any(not (keep_standing and record.stripped) for record in journal.all(LinkRecord)):
-        from colod.apply.net import hooks  # It loads pyroute2.
-
-        problems += hooks.undo_all(journal, keep_clsact=keep_standing)
-    problems += netcls.undo_all(cgroups, journal)
-    problems += resctrl.undo_all(journal)
     for top in journal.all(TopRecord):
         # The top was made by the driver that its record names, whatever the config says now.
         driver = choose(Daemon(prefix=daemon.prefix, driver=DriverName(top.name)), journal, systemd)

@@ -9,22 +9,24 @@ from typing import Any
 
 import structlog
 
+from colod.apply.journal import (
+    FreezeRecord,
+    Journal,
+    JournalError,
+    NetClassRecord,
+    Record,
+    SystemCpusetRecord,
+    TopRecord,
+    ValueRecord,
+)
 from colod.apply.settings import cpusets
-from colod.apply.journal import FreezeRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import NetClassRecord
-from colod.apply.journal import Record
-from colod.apply.journal import SystemCpusetRecord
-from colod.apply.journal import TopRecord
-from colod.apply.journal import ValueRecord
-from colod.host.cgroups.tree import Tree
 from colod.config.schema import Daemon
 from colod.groups.drivers.base import Driver
 from colod.groups.drivers.choose import choose
+from colod.host.cgroups.tree import Tree
+from colod.host.systemd.bus import Systemd
 from colod.model.layout import Cgroup, is_within
 from colod.model.settings import CPU_MAX, CPUSET, IO_MAX, MEMORY_HIGH, MEMORY_MAX, Setting
-from colod.host.systemd.bus import Systemd
 
 _CEILINGS: tuple[Setting[Any], ...] = (CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX, *IO_MAX)
 

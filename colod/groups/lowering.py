@@ -7,10 +7,9 @@ import os
 from contextlib import suppress
 from typing import Any
 
-from colod.apply.journal import Journal
-from colod.apply.journal import ValueRecord
-from colod.host.cgroups.mounts import Cgroups
+from colod.apply.journal import Journal, ValueRecord
 from colod.config import Config
+from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import process
 from colod.host.kernel.boot import uptime
 from colod.host.memory.accounts import read_account
@@ -26,7 +25,7 @@ _Key = tuple[Cgroup, Setting[Any], str]
 
 
 class Lowering:
-    """For the keeper's thread."""
+    """For the reconciler's thread."""
 
     def __init__(self, cgroups: Cgroups, journal: Journal) -> None:
         self.deferred: dict[_Key, Deferred] = {}

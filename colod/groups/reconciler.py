@@ -1,47 +1,56 @@
 """One pass that brings cgroups and standing values in line with the config."""
 
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable
 
-from colod.host.cgroups.listings import Listings
+from colod.apply.context import Context
 from colod.config import Config
+from colod.core.engine import Engine
+from colod.groups.containers.engines import Containers
 from colod.groups.cores.reserver import Reserver
 from colod.groups.drivers.base import Driver
-from colod.apply.context import Context
-from colod.apply.context import Feature
+from colod.groups.lowering import Lowering
 from colod.groups.members.adoption import Adoptions
 from colod.groups.members.anchors import Anchors
 from colod.groups.members.builder import Builder
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.misplaced import Misplaced
-from colod.groups.members.presets import highest_ceiling
-from colod.groups.members.presets import presets
+from colod.groups.members.presets import highest_ceiling, presets
 from colod.groups.members.sessions import Sessions
 from colod.groups.members.survey import Surveyor
 from colod.groups.members.timers import Timers
-from colod.groups.lowering import Lowering
-from colod.model.layout import Cgroup
-from colod.model.layout import JobKind
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.model.standing import Controllers, Standing
-from colod.host.cpu import describe_machine
+from colod.groups.refused_quotas import RefusedQuotas
+from colod.host.cgroups.listings import Listings
+from colod.host.machine import cgroup_support, describe_machine
+from colod.model.layout import Cgroup, HostState, JobKind, Layout, Reservations
+from colod.model.standing import CgroupControllers, Deferred, Standing
 
 
 class Reconciler:
-    """For the keeper's thread. Others read `host`, `controllers` and `problems`, which are replaced whole."""
+    """For the reconciler's thread. Others read its public attributes, which are replaced whole."""
 
     def __init__(
-        self, config: Config, context: Context, driver: Driver, jobs: Jobs, features: Sequence[Feature]
+        self,
+        config: Config,
+        context: Context,
+        driver: Driver,
+        jobs: Jobs,
+        engine: Engine,
+        containers: Containers,
+        changed: Callable[[], None],
     ) -> None:
+        """`changed` is called with each new `host`."""
         self.host = HostState(config)
-        self.controllers = Controllers()
+        self.deferred: tuple[Deferred, ...] = ()
+        self.controllers = CgroupControllers()
         self.problems: list[str] = []
         self.timers = Timers(context.systemd)
         # The loop's word that BE has no CPU ceiling, though its threshold is fixed.
         self.ceiling_lifted = False
         self._context = context
-        self._features = features
+        self._engine = engine
+        self._containers = containers
+        self._changed = changed
+        self._refused = RefusedQuotas(context)
         self._jobs = jobs
         self._builder = Builder(driver, context.journal, jobs)
         self._listings = Listings(context.cgroups)
@@ -63,12 +72,8 @@ class Reconciler:
         trees = cgroups.trees
         cgroups.refresh()
         thorough = self._reserver.begin(config, thorough)
-        enabled = [feature for feature in self._features if feature.switches(config).enabled]
-        controllers = reduce(
-            Controllers.union, (feature.controllers(config) for feature in enabled), Controllers()
-        )
-        if config.only_observes:  # any other controller would change how the kernel shares things out
-            controllers = Controllers(controllers.be & {"cpuacct"}, controllers.ls & {"cpuacct"})
+        bare = HostState(config, machine=cgroup_support(cgroups), cores=Reservations(self._reserver.topology))
+        controllers = self._engine.cgroup_controllers(bare)
         thorough |= config is not before.config or trees != cgroups.trees or controllers != self.controllers
         self.controllers, problems = controllers, []
         if thorough:
@@ -80,25 +85,27 @@ class Reconciler:
             self._jobs.reap(self._listings)
             self.adoptions.expire(set(config.groups), thorough)
             problems += self._jobs.follow_origins(thorough)
-        layout = self._surveyor.survey(config)
-        for feature in enabled:
-            layout = feature.amend(config, layout)
+        layout = self._containers.amend(config, self._surveyor.survey(config))
         self._listings.prune()
         # On v2, what the kernel lacks shows only once the first round has enabled a controller.
         for _ in range(2):
-            machine, reservations = describe_machine(config, cgroups, layout), self._reserver.survey(config, layout)
+            machine, reservations = (
+                describe_machine(config, cgroups, layout),
+                self._reserver.survey(config, layout),
+            )
             host = HostState(config, layout, machine, reservations)
             changed = host != self.host
             if changed or config is not self.host.config:
-                self.host = host  # Each feature works through a new host, on the loop.
+                self.host = host
+                self._changed()
             if changed or thorough:
-                self._decide(host, enabled)
+                self._decide(host)
             if acting:
                 self._reserver.apply(host)
                 bound = Standing() if self.ceiling_lifted else highest_ceiling(host)
                 self._context.actuator.stand(self._lowering.safe(self._standing, config).union(bound))
-                self._context.deferred[:] = list(self._lowering.deferred.values())
-            if host.machine == before.host and not thorough:
+                self.deferred = tuple(self._lowering.deferred.values())
+            if host.machine == before.machine and not thorough:
                 break
         if acting:
             if thorough or _units(layout) != _units(before.layout):
@@ -109,6 +116,7 @@ class Reconciler:
             problems += self._follow_units(host, strays) if self._has_units else []
             self._builder.take_down(strays)
             self._reserver.finish(host, thorough)
+            self._refused.complete(host)
             self._note_drift()
         self.problems = problems + self._misplaced + list(filter(None, [self.timers.problem]))
 
@@ -119,11 +127,9 @@ class Reconciler:
         self.moved = returned or released
         return problems + more + self._anchors.keep(host.layout, self.controllers.be)
 
-    def _decide(self, host: HostState, enabled: list[Feature]) -> None:
+    def _decide(self, host: HostState) -> None:
         before = {*self._standing.wants, *self._standing.presets}
-        # The real host comes last, since a feature may remember what it was asked about.
-        ahead = presets(host, lambda awake: _ask(awake, enabled))
-        standing = self._standing = _ask(host, enabled).union(ahead)
+        standing = self._standing = self._engine.standing(host).union(presets(host, self._engine.standing))
         for want in (*standing.wants, *standing.presets) if self._context.dry_run else ():
             if want not in before:
                 value = want.setting.codec.format(want.value, False)
@@ -139,16 +145,6 @@ class Reconciler:
             more = f", and {len(drifted) - 1} more" if len(drifted) > 1 else ""
             message = f"something else changed {name} on {path}{more}; put back"
             self._context.events.record("drift", message, level="debug", count=len(drifted))
-
-
-def _ask(host: HostState, enabled: list[Feature]) -> Standing:
-    standing = Standing()
-    for feature in enabled:
-        asked = feature.standing(host)
-        if not host.config.only_observes:
-            acts = feature.switches(host.config).acts
-            standing = standing.union(asked if acts else Standing((), asked.accounting))
-    return standing
 
 
 def _units(layout: Layout) -> set[int]:

@@ -3,41 +3,34 @@
 systemd only logs the refusal. The unit would then run with no quota once the ceiling had risen.
 """
 
+import time
 from contextlib import suppress
-from functools import partial
 
 from colod.apply.context import Context
-from colod.model.codecs import Quota
-from colod.model.layout import Cgroup
-from colod.model.layout import HostState
-from colod.model.settings import CPU_MAX, UINT64_MAX
 from colod.host.systemd.bus import BusError
-from colod.worker import Worker
+from colod.model.codecs import Quota
+from colod.model.layout import Cgroup, HostState
+from colod.model.settings import CPU_MAX, UINT64_MAX
 
 _LOOK_SECONDS = 10.0
 
 
 class RefusedQuotas:
+    """For the reconciler's thread."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._worker = Worker("unit quotas")
         self._units: list[Cgroup] = []
-        self._host: HostState | None = None
         self._due = 0.0
 
-    def tick(self, host: HostState, now: float) -> None:
-        """Never blocks."""
-        if host.machine.controllers.get("cpu") != 1:
+    def complete(self, host: HostState) -> None:
+        if host.machine.controllers.get("cpu") != 1 or not host.config.cpu.acts:
             return
-        if host is not self._host:
-            groups = host.layout.be_groups()
-            units = [j.cgroup for g in groups for j in g.jobs if j.cgroup.unit and j.cgroup not in g.in_place]
-            self._host, self._units, self._due = host, units, self._due if units == self._units else now
-        if self._units and now >= self._due:
-            self._due = now + _LOOK_SECONDS
-            self._worker.submit(partial(self._complete, self._units), "complete")
-
-    def _complete(self, units: list[Cgroup]) -> None:
+        groups = host.layout.be_groups()
+        units = [j.cgroup for g in groups for j in g.jobs if j.cgroup.unit and j.cgroup not in g.in_place]
+        if units == self._units and time.monotonic() < self._due:
+            return
+        self._units, self._due = units, time.monotonic() + _LOOK_SECONDS
         values, systemd = self._context.actuator.values, self._context.systemd
         for cgroup in units:
             if (own := values.original(CPU_MAX, cgroup.path)) is None or own.runtime is not None:

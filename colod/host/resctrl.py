@@ -2,11 +2,24 @@
 
 from contextlib import suppress
 
+from colod.core.readings.resctrl import Hardware, Unit
 from colod.errors import ColodError
 from colod.host.kernel import files
+from colod.host.reader import Reader, Request
 from colod.model.schemata import L3, parse_schemata
-from colod.control.resctrl.shares import Hardware
-from colod.control.resctrl.shares import Unit
+from colod.model.status import Problem
+
+
+class ResctrlReader(Reader[Hardware | Problem]):
+    blocks = True
+
+    def read(self, request: Request) -> Hardware | Problem:
+        try:
+            return read_hardware(
+                request.host.config.resctrl.path, files.read("/proc/mounts"), files.read("/proc/filesystems")
+            )
+        except ColodError as error:
+            return Problem(error.message, error.hint)
 
 
 def read_hardware(root: str, mounts: str, filesystems: str) -> Hardware:

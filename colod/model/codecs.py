@@ -5,8 +5,8 @@ over several files, the text is theirs, joined by spaces.
 """
 
 import math
-import os
 from abc import ABC, abstractmethod
+from resource import getpagesize
 from typing import Generic, NamedTuple, TypeVar
 
 from colod.cpulist import format_cpus, parse_cpus
@@ -84,7 +84,7 @@ class Limit(Codec[float]):
 class MemoryLimit(Limit):
     """An upper limit in bytes. The kernel keeps whole pages, and v1 shows "none" as the largest count."""
 
-    _PAGE = os.sysconf("SC_PAGE_SIZE")
+    _PAGE = getpagesize()
     _V1_NONE = (2**63 - 1) // _PAGE * _PAGE
 
     def parse(self, text: str, v1: bool) -> float:

@@ -5,13 +5,12 @@ import zlib
 from enum import StrEnum
 
 import msgspec
-from colod.model.status import Problem
 
 from colod.config import Config, Priority, Qos
 from colod.model.containers import Container
+from colod.model.status import Problem
 from colod.model.timers import Timer
-from colod.model.topology import CoreReservation
-from colod.model.topology import Topology
+from colod.model.topology import CoreReservation, Topology
 
 _COPY = re.compile(r"[/-]from_\w*_[0-9a-f]{8}(\.slice)?$")
 
@@ -66,6 +65,11 @@ class GroupLayout(msgspec.Struct, frozen=True):
         """Whether any job is under `own`."""
         return len(self.jobs) > len(self.in_place)
 
+    @property
+    def occupied(self) -> tuple[Cgroup, ...]:
+        """Those of `cgroups` that hold a job."""
+        return self.cgroups if self.has_jobs_inside else self.in_place
+
 
 class Layout(msgspec.Struct, frozen=True):
     be: Cgroup | None = None  # the parent of every BE group's own cgroup
@@ -77,6 +81,10 @@ class Layout(msgspec.Struct, frozen=True):
 
     def service_groups(self) -> list[GroupLayout]:
         return [group for group in self.groups.values() if group.qos.is_service]
+
+    @property
+    def has_be_jobs(self) -> bool:
+        return any(group.jobs and group.qos is Qos.BE for group in self.groups.values())
 
     def be_tops(self) -> list[Cgroup]:
         """Cgroups that do not overlap, and together hold all of BE."""
@@ -99,8 +107,8 @@ class Machine(msgspec.Struct, frozen=True):
     controllers: dict[str, int] = {}  # the cgroup version that serves each
     lacks: frozenset[str] = frozenset()  # settings that this kernel is known not to have
     usable_memory: int = 0  # `memory` without huge pages
-
-
+    release: str = ""  # the kernel's
+    switched_off: frozenset[str] = frozenset()  # the sysctls that read 0, of those that vendors' files need
 
 
 class Reservations(msgspec.Struct, frozen=True):
@@ -109,7 +117,7 @@ class Reservations(msgspec.Struct, frozen=True):
     topology: Topology = Topology()
     reserved: dict[str, CoreReservation] = {}  # by group
     bound: frozenset[str] = frozenset()  # the groups whose memory is held to their reservation's nodes
-    neighbours: tuple[Cgroup, ...] = ()  # the other cgroups that have to be kept off the reserved
+    neighbours: tuple[Cgroup, ...] = ()  # the other cgroups that have to be kept off the reserved CPUs
     problems: tuple[Problem, ...] = ()  # as of the pass before
 
 

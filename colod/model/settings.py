@@ -11,9 +11,7 @@ from colod.config.vendor import Vendor, VendorFile
 from colod.model import codecs
 from colod.model.codecs import Codec, Quota
 from colod.model.layout import Cgroup
-from colod.model.patches import Level
-from colod.model.patches import Patch
-from colod.model.patches import Position
+from colod.model.patches import Level, Patch, Position
 
 V = TypeVar("V")
 
@@ -264,7 +262,11 @@ _VENDORS = (
     _vendor(VendorFile.PRIORITY, Patch(range(13), _oom_priority, inherited=False)),
     _vendor(
         VendorFile.USE_PRIORITY,
-        Patch(range(2), lambda position, _: 1 if position.be and position.level is Level.TOP else None, inherited=False),
+        Patch(
+            range(2),
+            lambda position, _: 1 if position.be and position.level is Level.TOP else None,
+            inherited=False,
+        ),
     ),
     # openEuler. A unit in place would keep its CPU level until it restarts, so it gets none.
     _vendor(

@@ -16,14 +16,14 @@ class Deferred(NamedTuple):
     least: int  # that it has held while the limit waited
 
 
-class Controllers(NamedTuple):
+class CgroupControllers(NamedTuple):
     """The cgroup controllers that colod's own cgroups must be in, by class."""
 
     be: frozenset[str] = frozenset()
     ls: frozenset[str] = frozenset()
 
-    def union(self, other: "Controllers") -> "Controllers":
-        return Controllers(self.be | other.be, self.ls | other.ls)
+    def union(self, other: "CgroupControllers") -> "CgroupControllers":
+        return CgroupControllers(self.be | other.be, self.ls | other.ls)
 
 
 class Standing(NamedTuple):

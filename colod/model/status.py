@@ -1,9 +1,18 @@
-"""How a feature says what it is doing."""
+"""How a feature says what it is doing, and what is wrong."""
 
+from collections.abc import Sequence
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+
+KEEPS_TRYING = "remove the cause; colod keeps trying"
+REPORT_A_BUG = "see the log, and report it as a bug"
+
+
+class Problem(NamedTuple):
+    cause: str
+    remedy: str = KEEPS_TRYING
 
 
 class State(StrEnum):
@@ -18,3 +27,9 @@ class FeatureStatus(msgspec.Struct, frozen=True):
     reason: str
     remedy: str | None = None
     figures: dict[str, Any] = {}
+
+
+def degraded(problems: Sequence[Problem], figures: dict[str, Any]) -> FeatureStatus:
+    """Shows the first problem, and counts the rest."""
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+    return FeatureStatus(State.DEGRADED, problems[0].cause + more, problems[0].remedy, figures)

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from xml.sax.saxutils import escape
 
 from colod.errors import ColodError
-from colod.host.kernel import files
 from colod.groups.members.registry import in_unit
+from colod.host.kernel import files
 from colod.model.layout import is_within, lineage
 from colod.yarn import hook, sizing, sweep
 from colod.yarn.cluster import Cluster

@@ -9,9 +9,9 @@ import pytest
 from pytest import approx
 
 from colod.ctl.client import call
+from colod.paths import DEFAULT_SOCKET
 from colod.record.history.reader import Reader
 from colod.record.metrics.families import FAMILIES
-from colod.paths import DEFAULT_SOCKET
 from tests.guest.test_service import service  # noqa: F401
 from tests.lab.drive import spare_drive_held
 from tests.support import disk, kernel, memory

@@ -6,19 +6,16 @@ import subprocess
 
 import pytest
 
+from colod.config import Config, Qos
+from colod.core.snapshot import Snapshot
 from colod.host.cgroups.listings import Listings
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.config import Config, Qos
+from colod.host.cpu import CpuReader
 from colod.host.kernel import inotify
 from colod.host.kernel.held import Held
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.host.cpu import Sensor
+from colod.host.reader import Request
+from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind, Layout
 from tests.support.colod import SLEEP
 from tests.support.waiting import until
 
@@ -90,7 +87,7 @@ def test_every_group_is_measured_although_the_layout_keeps_changing(place):
         tree.make(path := f"{top}/{name}")
         own = Cgroup(path, inode=tree.inode(path))
         groups[name] = GroupLayout(name, Qos.LS, None, own, jobs=(Job(name, name, JobKind.RUN, own),))
-    sensor = Sensor(cgroups)
+    reader = CpuReader(cgroups)
     for tick in range(1, 30):
-        snapshot = sensor.sample(HostState(Config(), Layout(groups=groups)), float(tick))
-    assert len(snapshot.used) == len(groups)
+        use = reader.read(Request(HostState(Config(), Layout(groups=groups)), Snapshot(), tick / 5))
+    assert len(use.used) == len(groups)

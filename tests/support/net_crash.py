@@ -13,13 +13,13 @@ from pathlib import Path
 
 from pyroute2 import AsyncIPRoute
 
-from colod.apply.net import hooks
 from colod.apply.journal import Journal
-from colod.apply.net.rtnl import Rtnl
+from colod.apply.net import hooks
 from colod.apply.net.classifier import Classifier
+from colod.apply.net.rtnl import Rtnl
 from colod.control.net.kinds import Kind
+from colod.core.readings.links import Way
 from colod.host.net.links import look_up
-from colod.control.net.plan import Way
 
 RATE = 10**7
 

@@ -4,12 +4,11 @@ import time
 
 import pytest
 
+from colod.core.readings.probes import Watch
 from colod.host.probes import perf
 from colod.host.probes.backend import Unavailable
 from colod.host.probes.counting import Counting
-from colod.host.probes.perf import Event
-from colod.host.probes.perf import Events
-from colod.core.readings.probes import Watch
+from colod.host.probes.perf import Event, Events
 from tests.support import kernel, probe_rig
 from tests.support.waiting import until
 

@@ -9,9 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from bench.cpu.static import hierarchies
+from colod.core.readings.probes import Watch, bucket_floor_us
 from colod.host.probes.monitor import Monitor
-from colod.core.readings.probes import Watch
-from colod.core.readings.probes import bucket_floor_us
 
 DELAY = 0.04
 REPEATS = 8

@@ -6,9 +6,9 @@ The file holds a group's name, its CPI and its cache misses for each instruction
 import sys
 from pathlib import Path
 
+from colod.core.readings.probes import Counters
 from colod.daemon.main import main
 from colod.host.probes.counting import Counting
-from colod.core.readings.probes import Counters
 
 INSTRUCTIONS = 1e9
 

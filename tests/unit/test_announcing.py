@@ -3,12 +3,10 @@
 import os
 from types import SimpleNamespace
 
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
+from colod.apply.journal import JobRecord, Journal
 from colod.groups.members import jobs
+from colod.host.systemd.bus import TIMEOUT, BusError
 from colod.model.layout import Cgroup
-from colod.host.systemd.bus import TIMEOUT
-from colod.host.systemd.bus import BusError
 
 
 def test_a_hung_bus_costs_a_pass_one_wait_and_ended_jobs_still_go(tmp_path, monkeypatch):

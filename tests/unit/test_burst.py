@@ -2,15 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.control.burst.rise import REST_SECONDS
-from colod.control.burst.rise import Rises
-from colod.control.burst.rise import QuotaUse
-from colod.control.burst.rise import Why
-from colod.control.burst.rise import step
 from colod.config.burst import Burst
+from colod.control.burst.rise import REST_SECONDS, Rises, Why, step
+from colod.core.readings.cpu import CpuUse, QuotaUse
 from colod.errors import ConfigError
 from colod.model.codecs import Quota
-from colod.core.readings.cpu import CpuUse
 
 TICK = 0.2
 

@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from colod.apply.journal import Journal
-from colod.apply.journal import TopRecord
+from colod.apply.journal import Journal, TopRecord
 from colod.ctl.main import main as colodctl
 from colod.daemon.main import main as colod
 from colod.errors import ColodError

@@ -10,25 +10,18 @@ from hypothesis import strategies as st
 
 from colod.config.containers import USUAL_SOCKETS
 from colod.config.groups import ContainerRule
-from colod.groups.containers import report
-from colod.groups.containers.claims import Running
-from colod.groups.containers.claims import claim
-from colod.host.engines.engine import Engine
-from colod.model.selection import fits
-from colod.model.selection import matches
-from colod.host.engines.watcher import View
-from colod.host.engines.wire import EngineError
 from colod.ctl.init.engines import usual_sockets
 from colod.ctl.init.survey import Seen
+from colod.groups.containers import report
+from colod.groups.containers.claims import Running, claim
 from colod.groups.members.rules import in_container
+from colod.host.engines.engine import Engine
+from colod.host.engines.watcher import View
+from colod.host.engines.wire import EngineError
 from colod.model.containers import Container
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import Layout
+from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind, Layout
+from colod.model.selection import fits, matches
 from colod.model.status import Problem
-from colod.model.layout import HostState
 from tests.support.mock_engine import MockEngine, reply_of
 from tests.unit.test_operating import V2, doctor
 
@@ -164,7 +157,7 @@ def test_without_a_selector_the_daemon_loads_nothing_for_engines():
         "import sys, colod.daemon.app; print(*(name for name in sys.modules if 'colod.containers.' in name))"
     )
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == ["colod.groups.containers.feature"]
+    assert done.stdout.split() == ["colod.groups.containers.engines"]
 
 
 def test_doctor_asks_an_engine_only_if_a_group_selects_containers(tmp_path):

@@ -9,10 +9,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from colod.apply.journal import CookieRecord, Journal
 from colod.apply.tasks import cookies
 from colod.apply.tasks.cookies import Cookies
-from colod.apply.journal import CookieRecord
-from colod.apply.journal import Journal
 from colod.host.kernel import coresched
 from colod.model.layout import Cgroup
 

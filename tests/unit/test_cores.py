@@ -7,34 +7,21 @@ from colod.apply.tasks.masks import hex_mask
 from colod.config import Config, Group, Qos
 from colod.config.cores import Cores, Smt
 from colod.config.cpu import Cpu, Policy
-from colod.control.cores import binding
-from colod.control.cores import lending
-from colod.control.cores import nodes
-from colod.control.cores import allowed
-from colod.control.cores import standing
+from colod.control.cores import allowed, binding, lending, nodes, standing
+from colod.control.cores.allowed import AllowedCpus, Load, Why
 from colod.control.cores.lending import Lending
-from colod.host.cores.locality import parse_pages
-from colod.control.cores.nodes import Node
-from colod.control.cores.nodes import Shortage
+from colod.control.cores.nodes import Node, Shortage
 from colod.control.cores.placement import place
-from colod.control.cores.allowed import Load
-from colod.control.cores.allowed import AllowedCpus
-from colod.control.cores.allowed import Why
-from colod.control.cpu.plan import CpuPlan
-from colod.control.cpu.plan import plan
+from colod.control.cpu.plan import CpuPlan, plan
+from colod.core.readings.cpu import CpuUse
 from colod.ctl import dropins
 from colod.ctl.main import main as colodctl
 from colod.ctl.topology import draw
+from colod.host.cores.locality import parse_pages
 from colod.host.kernel.memory import PAGE
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Machine
-from colod.model.layout import Layout
-from colod.model.layout import Reservations
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, GroupLayout, HostState, Layout, Machine, Reservations
 from colod.model.settings import CPUSET, Manager
-from colod.core.readings.cpu import CpuUse
-from colod.model.standing import Controllers, Standing
+from colod.model.standing import CgroupControllers, Standing
 from tests.unit.test_placement import machine
 
 ALL = set(range(16))
@@ -46,9 +33,9 @@ def host_of(topology=None, cpu=None, reserved=None, **keys):
     config = Config(cpu=cpu or Cpu(), cores=Cores(**keys), groups=groups)
     layouts = {name: GroupLayout(name, g.qos, None, Cgroup(f"/x/{name}")) for name, g in groups.items()}
     cores = tuple(core.cpus for core in topology.cores)
-    machine = Machine(tuple(sorted(topology.online)), cores, controllers={"cpuset": 2})
+    found = Machine(tuple(sorted(topology.online)), cores, controllers={"cpuset": 2})
     reservations = Reservations(topology, place(config, topology, {}))
-    return HostState(config, Layout(Cgroup("/be"), Cgroup("/ls"), layouts), machine, reservations)
+    return HostState(config, Layout(Cgroup("/be"), Cgroup("/ls"), layouts), found, reservations)
 
 
 def rooms(host, loads, lent=(), short=()):
@@ -56,14 +43,16 @@ def rooms(host, loads, lent=(), short=()):
     state, found, core_map = AllowedCpus(), [], allowed.core_map(host)
     for index, others in enumerate(loads):
         load = others if isinstance(others, Load) else Load(others, sum(others.values()))
-        state = allowed.step(state, host.config, core_map, index * 0.2, load, frozenset(lent), frozenset(short))
+        state = allowed.step(
+            state, host.config, core_map, index * 0.2, load, frozenset(lent), frozenset(short)
+        )
         found.append(state)
     return found
 
 
 def test_a_plain_host_without_reservations_is_left_alone():
     host = host_of(machine(sockets=1, threads=1))
-    assert standing.controllers(host.config, host.cores.topology) == Controllers()
+    assert standing.controllers(host.config, host.cores.topology) == CgroupControllers()
     assert (standing.standing(host), standing.batch_wants(host)) == (Standing(), [])
 
 

@@ -6,8 +6,7 @@ import random
 import pytest
 
 from colod.control.cpu import cpi
-from colod.control.cpu.cpi import Cpi
-from colod.control.cpu.cpi import CpiVerdict
+from colod.control.cpu.cpi import Cpi, CpiVerdict
 from colod.core.readings.probes import Counters
 
 ROUND = 5

@@ -8,21 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.core import shares
 from colod.config import Config, Group, Priority, Qos
 from colod.config.cpu import Cpu, Policy
 from colod.control.cpu import ceiling
-from colod.control.cpu.plan import CpuPlan
-from colod.control.cpu.plan import plan
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Machine
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.model.settings import CPU_MAX
+from colod.control.cpu.plan import CpuPlan, plan
+from colod.core import shares
 from colod.core.readings.cpu import CpuUse
+from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind, Layout, Machine
+from colod.model.settings import CPU_MAX
 
 TICK = 0.2
 

@@ -8,18 +8,11 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from colod.config.io import Io, IoLimit
-from colod.control.io import ceiling
-from colod.control.io import plan
-from colod.control.io import relief
+from colod.control.io import ceiling, plan, relief
 from colod.control.io.ceiling import DiskCeiling
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import DiskSample
-from colod.core.readings.disks import Queue
-from colod.core.readings.disks import Rates
-from colod.core.readings.disks import total
-from colod.control.io.plan import Holder
-from colod.control.io.plan import Lane
+from colod.control.io.plan import Holder, Lane
 from colod.control.io.relief import Relief
+from colod.core.readings.disks import Disk, DiskSample, Queue, Rates, total
 from colod.model.layout import Cgroup
 
 TICK = 0.2

@@ -6,20 +6,14 @@ import pytest
 
 from colod.apply.journal import Journal
 from colod.apply.settings.values import Values
-from colod.host.cgroups.tree import Tree
 from colod.config.io import IoLimit
-from colod.errors import ColodError, ConfigError
 from colod.control.io import standing
-from colod.host.disks.counters import parse_diskstats
-from colod.host.disks.counters import parse_io_stat
-from colod.host.disks.counters import parse_throttle_stats
+from colod.core.readings.disks import Disk, DiskSurvey, Queue, Rates, Target
+from colod.errors import ColodError, ConfigError
+from colod.host.cgroups.tree import Tree
+from colod.host.disks.counters import parse_diskstats, parse_io_stat, parse_throttle_stats
 from colod.host.disks.devices import Devices
 from colod.host.disks.meters import Meters
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import Queue
-from colod.core.readings.disks import Rates
-from colod.core.readings.disks import DiskSurvey
-from colod.core.readings.disks import Target
 from colod.model.layout import HostState
 from colod.model.settings import IO_MAX, SETTINGS, named
 
@@ -121,7 +115,7 @@ def test_resting_cgroups_are_read_in_turns_and_a_busy_one_at_every_tick(tmp_path
         count("f", 10 * second)
         meters.read_some(tree, second)
         found.append(meters.rates == {"/f": {"8:0": Rates(reads=10)}})
-    assert found == [False] * 5 + [True] * 4
+    assert found == [False] * 2 + [True] * 7
 
 
 def test_every_setting_is_found_by_its_name_in_the_journal():

@@ -8,17 +8,12 @@ from hypothesis import strategies as st
 
 from colod.config import Config
 from colod.config.evict import Evict
-from colod.control.evict import needs
-from colod.control.evict import starvation
-from colod.control.evict.choice import Candidate
-from colod.control.evict.choice import choose
-from colod.control.evict.needs import Trigger
-from colod.control.evict.needs import Watch
-from colod.control.evict.starvation import Demand
+from colod.control.evict import needs, starvation
+from colod.control.evict.choice import Candidate, choose
+from colod.control.evict.needs import Trigger, Watch
 from colod.control.memory.ceiling import Strain
-from colod.core.readings.memory import Shortfall
-from colod.core.readings.memory import MemoryUse
-from colod.core.readings.memory import CgroupMemory
+from colod.core.readings.jobs import Demand
+from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
 
 FREE, BATCH, MID = (-3, 0), (-2, 0), (-1, 0)
 

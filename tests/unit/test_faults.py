@@ -11,11 +11,10 @@ from types import SimpleNamespace
 import pytest
 
 from colod.apply.journal import Journal
-from colod.host.cgroups.tree import Tree
 from colod.groups.drivers.cgroupfs import CgroupfsDriver
 from colod.groups.members.rules import Rules
-from colod.host.probes import chooser
-from colod.host.probes import loaders
+from colod.host.cgroups.tree import Tree
+from colod.host.probes import chooser, loaders
 from tests.support.waiting import until
 
 ROOT = Path(__file__).parents[2]

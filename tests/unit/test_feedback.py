@@ -8,10 +8,7 @@ from hypothesis import strategies as st
 
 from colod.config.cpu import Cpu
 from colod.control.cpu import feedback
-from colod.control.cpu.feedback import FIRST_CUT_SECONDS
-from colod.control.cpu.feedback import Feedback
-from colod.control.cpu.feedback import next_change
-from colod.control.cpu.feedback import threshold
+from colod.control.cpu.feedback import FIRST_CUT_SECONDS, Feedback, next_change, threshold
 from colod.core.readings.probes import Alarm
 
 CONFIG = Cpu()

@@ -12,24 +12,19 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from colod.host.cgroups.mounts import Cgroups
-from colod.host.cgroups.mounts import parse_mounts
+from colod.core.readings.resctrl import Unit
+from colod.groups.members.registry import LABEL, label_of
+from colod.host.cgroups.mounts import Cgroups, parse_mounts
 from colod.host.cgroups.tree import Tree
 from colod.host.cores.locality import parse_pages
 from colod.host.disks import counters
 from colod.host.disks.devices import Devices
-from colod.host.kernel import connector
-from colod.host.kernel import files
-from colod.host.kernel import memory
-from colod.host.kernel import process
-from colod.groups.members.registry import LABEL
-from colod.groups.members.registry import label_of
+from colod.host.kernel import connector, files, memory, process
+from colod.host.net import sockets
+from colod.host.resctrl import read_hardware
 from colod.model import codecs
 from colod.model.schemata import difference, format_schemata, parse_schemata
 from colod.model.settings import SETTINGS, named
-from colod.host.net import sockets
-from colod.host.resctrl import read_hardware
-from colod.control.resctrl.shares import Unit
 
 U32, U64, PID = st.integers(0, 2**32 - 1), st.integers(0, 2**64 - 1), st.integers(1, 2**22)
 DEVICE = st.builds("{}:{}".format, st.integers(0, 4095), st.integers(0, 2**20 - 1))

@@ -12,13 +12,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from colod.config.groups import ContainerRule
-from colod.host.engines.engine import Engine
-from colod.model.selection import matches
-from colod.host.engines.wire import EngineError
 from colod.ctl.client import call
 from colod.errors import ColodError, ConfigError
+from colod.host.engines.engine import Engine
+from colod.host.engines.wire import EngineError
 from colod.host.probes import loaders
 from colod.host.probes.backend import Unavailable
+from colod.model.selection import matches
 from colod.yarn.config import Settings
 from colod.yarn.hadoop import NodeManager, ResourceManager, attempt_of
 from colod.yarn.link import Link

@@ -11,20 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import Record
-from colod.apply.journal import ValueRecord
+from colod.apply import forecast as peaks
+from colod.apply.journal import JobRecord, Journal, Record, ValueRecord
 from colod.config import Config
-from colod.groups.cores import store as placement
+from colod.control.capacity import forecast
 from colod.daemon.pause import Pause
 from colod.errors import ColodError
 from colod.events import Events
-from colod.record.history.reader import Reader
+from colod.groups.cores import store as placement
 from colod.host.kernel import files
 from colod.model.layout import Cgroup
-from colod.control.capacity import forecast
-from colod.apply import forecast as peaks
+from colod.record.history.reader import Reader
 from tests.support.damage import damaged, damaged_json
 
 BOOT = files.read("/proc/sys/kernel/random/boot_id").strip()

@@ -2,9 +2,8 @@
 
 import pytest
 
+from colod.control.evict.choice import Candidate, choose
 from colod.host.jobs import growth
-from colod.control.evict.choice import Candidate
-from colod.control.evict.choice import choose
 from colod.model.layout import Cgroup, Job, JobKind
 
 STEADY = {"a": 25, "b": 25, "c": 25}

@@ -1,18 +1,11 @@
 """The marks that make an incident, and the ranking of its suspects."""
 
 from colod.config import Config, Group, Qos
+from colod.core.harm import over_marks
+from colod.core.readings.probes import BUCKETS, GroupReading, Histogram, Pressure, Waits
+from colod.model.layout import GroupLayout, HostState, Layout
 from colod.record.history.marks import Marks
-from colod.record.history.suspects import SYSTEM
-from colod.record.history.suspects import Member
-from colod.record.history.suspects import rank
-from colod.model.layout import GroupLayout
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.core.readings.probes import BUCKETS
-from colod.core.readings.probes import Histogram
-from colod.core.readings.probes import Pressure
-from colod.core.readings.probes import GroupReading
-from colod.core.readings.probes import Waits
+from colod.record.history.suspects import SYSTEM, Member, rank
 
 
 def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():
@@ -21,7 +14,10 @@ def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():
     def kinds(at, long_waits=0, **pressure):
         slow = Histogram(tuple(long_waits * (bucket == 26) for bucket in range(BUCKETS)), long_waits * 0.005)
         reading = GroupReading(at, 1.0, Waits(slow, nothing, nothing), pressure=Pressure(**pressure))
-        return [breach.kind for breach in marks.breaches(config, "web", reading)]
+        return [
+            breach.kind
+            for breach in marks.breaches(config, "web", reading, over_marks(config, "web", reading))
+        ]
 
     assert kinds(1, 1) == []  # a single wait is no percentile
     assert kinds(2, 20) == ["runq"]

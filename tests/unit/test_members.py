@@ -7,18 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from colod.host.cgroups.mounts import parse_mounts
 from colod.config import Group, Qos
 from colod.errors import DeniedError
-from colod.host.kernel.cmdline import MAX_READERS
-from colod.host.kernel.cmdline import CmdlineReader
 from colod.groups.members.admission import admit
-from colod.groups.members.rules import Rules
-from colod.groups.members.rules import may_take
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Layout
-from colod.model.layout import HostState
+from colod.groups.members.rules import Rules, may_take
+from colod.host.cgroups.mounts import parse_mounts
+from colod.host.kernel.cmdline import MAX_READERS, CmdlineReader
+from colod.model.layout import Cgroup, GroupLayout, HostState, Layout
 
 CONFIG = """
 [groups.all]

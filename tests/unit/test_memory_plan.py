@@ -6,23 +6,13 @@ from hypothesis import strategies as st
 
 from colod.config import Qos, load
 from colod.config.memory import Memory, Strategy
+from colod.control.memory.ceiling import Level
+from colod.control.memory.plan import MemoryPlan, cold_cache, divide, plan
+from colod.control.memory.protection import moving_wants, protect
+from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
 from colod.errors import ConfigError
 from colod.host.kernel.memory import meminfo
-from colod.control.memory.ceiling import Level
-from colod.control.memory.plan import MemoryPlan
-from colod.control.memory.plan import cold_cache
-from colod.control.memory.plan import divide
-from colod.control.memory.plan import plan
-from colod.control.memory.protection import moving_wants
-from colod.control.memory.protection import protect
-from colod.core.readings.memory import Shortfall
-from colod.core.readings.memory import MemoryUse
-from colod.core.readings.memory import CgroupMemory
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Machine
-from colod.model.layout import Layout
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, GroupLayout, HostState, Layout, Machine
 
 MIB = 2**20
 FSSR, DYNLEVEL = Memory(), Memory(strategy=Strategy.DYNLEVEL)

@@ -11,12 +11,11 @@ import pytest
 
 from colod.config import Config, Group, Qos
 from colod.config.history import Address
+from colod.control.probes.figures import figures
 from colod.errors import ConfigError
 from colod.record.metrics import listener
 from colod.record.metrics.exposition import render
-from colod.record.metrics.families import FAMILIES
-from colod.record.metrics.families import Source
-from colod.control.probes.figures import figures
+from colod.record.metrics.families import FAMILIES, Replies
 from tests.support.history import DASHBOARD, ETC, MARKUP, RULES, fetch, free_port, metrics_named, samples
 
 NAMES = {family.name for family in FAMILIES}
@@ -43,7 +42,7 @@ def page(count, name="d"):
     status["features"]["resctrl"] = {"state": "active", "classes": {"BE": {"cache_percent": 30}}}
     status["groups"][-1]["burst"] = [{"extra": 0.5}, {"extra": 1}]
     capacity = {"cpu": {"others_now": 2, "be_used": 1}}
-    return render(FAMILIES, Source(Config(groups=groups), status, capacity, Counter(), {})).decode()
+    return render(FAMILIES, Replies(Config(groups=groups), status, capacity, Counter(), {})).decode()
 
 
 def test_series_are_bounded_services_come_first_and_the_unknown_is_absent():

@@ -8,14 +8,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from colod.apply.journal import Journal
-from colod.apply.journal import TopRecord
+from colod.apply.journal import Journal, TopRecord
 from colod.config.history import History
 from colod.daemon import pause as pause_module
 from colod.daemon.pause import Pause
 from colod.events import Events
-from colod.record.history import store
 from colod.model.layout import Cgroup
+from colod.record.history import store
 from tests.support.crash import plans
 
 DAY = 86400

@@ -7,16 +7,11 @@ from hypothesis import strategies as st
 from colod.config.convert import convert
 from colod.config.keys import InvalidError
 from colod.config.net import Net
-from colod.control.net import ceiling
-from colod.control.net import backlog
-from colod.control.net.ceiling import Traffic
+from colod.control.net import backlog, ceiling
+from colod.control.net.plan import Band, plan
+from colod.core.readings.links import Link, Traffic, Way
 from colod.host.net.links import default_routes
-from colod.control.net.plan import Band
-from colod.control.net.plan import Link
-from colod.control.net.plan import Way
-from colod.control.net.plan import plan
-from colod.host.net.uplinks import Device
-from colod.host.net.uplinks import Uplinks
+from colod.host.net.uplinks import Device, Uplinks
 
 BAND = Band(1000_000, 50_000, 1000_000)
 TICK = 0.2

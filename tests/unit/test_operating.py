@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from colod.config import Config
 from colod.config.convert import convert
 from colod.config.switches import features
+from colod.core.readings.links import Link
 from colod.ctl import terminal
 from colod.ctl.doctor.host import Host
 from colod.ctl.doctor.visit import examine
@@ -22,7 +23,6 @@ from colod.ctl.init.sorting import sort
 from colod.ctl.init.survey import Seen
 from colod.ctl.main import main as colodctl
 from colod.ctl.top.frame import frame
-from colod.control.net.plan import Link
 
 NAMES = st.one_of(
     st.text(min_size=1, max_size=20),

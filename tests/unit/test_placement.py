@@ -14,13 +14,11 @@ from colod.config import Config, Group, Qos, load
 from colod.config.cores import Placement
 from colod.config.keys import InvalidError
 from colod.config.schema import Node
-from colod.host.cores import sysfs
 from colod.control.cores.check import check_cores
-from colod.control.cores.placement import Choice
-from colod.control.cores.placement import choices
-from colod.control.cores.placement import place
-from colod.groups.cores.store import Store
+from colod.control.cores.placement import Choice, choices, place
 from colod.errors import ConfigError
+from colod.groups.cores.store import Store
+from colod.host.cores import sysfs
 from colod.model.topology import Core, Topology
 
 SEEDS = st.integers(0, 2**32)
@@ -85,16 +83,24 @@ def check_rules(config, topology, reserved):
     spare = [part for part in parts if part and part <= pool]
     for name, reservation in reserved.items():
         asked, touched = config.groups[name].cpus, [part for part in parts if part & reservation.held]
-        assert set(reservation.cpus) <= reservation.held and len(reservation.cpus) == len(set(reservation.cpus))
+        assert set(reservation.cpus) <= reservation.held and len(reservation.cpus) == len(
+            set(reservation.cpus)
+        )
         assert all(part - topology.isolated <= reservation.held for part in touched), "cores are held whole"
-        assert reservation.nodes == {core.node for core in topology.cores if reservation.held & set(core.cpus)}
+        assert reservation.nodes == {
+            core.node for core in topology.cores if reservation.held & set(core.cpus)
+        }
         if isinstance(asked, frozenset):
             assert set(reservation.cpus) <= asked
             assert set(reservation.cpus) == asked & managed or any(pool <= part for part in parts)
         else:
             assert not reservation.held & topology.isolated
-            assert len(reservation.cpus) < asked + max(map(len, touched), default=1), "no core more than it takes"
-            assert len(reservation.cpus) >= asked or spare in ([], [pool]), "it is short only if nothing is left"
+            assert len(reservation.cpus) < asked + max(map(len, touched), default=1), (
+                "no core more than it takes"
+            )
+            assert len(reservation.cpus) >= asked or spare in ([], [pool]), (
+                "it is short only if nothing is left"
+            )
 
 
 @given(SEEDS)
@@ -109,9 +115,13 @@ def test_seats_are_whole_disjoint_and_leave_a_pool_through_hotplug(seed):
     gone = set(rng.sample(sorted(topology.online - {0}), len(topology.online) // 20))
     moved = place(config, without(topology, gone), choices(config, reserved))
     check_rules(config, without(topology, gone), moved)
-    if all(len(reservation.cpus) >= reservation.asked for reservation in (*reserved.values(), *moved.values())):
+    if all(
+        len(reservation.cpus) >= reservation.asked for reservation in (*reserved.values(), *moved.values())
+    ):
         for name, reservation in reserved.items():
-            assert set(reservation.cpus) - gone <= set(moved[name].cpus), "nobody loses a CPU that is still there"
+            assert set(reservation.cpus) - gone <= set(moved[name].cpus), (
+                "nobody loses a CPU that is still there"
+            )
     check_rules(config, topology, place(config, topology, choices(config, moved)))
 
 
@@ -211,7 +221,10 @@ def test_a_reservation_that_does_not_fit_is_refused_with_the_arithmetic(tmp_path
 def test_offline_cpus_do_not_keep_a_config_from_loading():
     topology, config = without(machine(), {4, 5, 6, 7}), config_of(a=frozenset({6, 7}), b=4)
     check_cores(config, topology, frozenset(range(8)))
-    assert {name: reservation.cpus for name, reservation in place(config, topology, {}).items()} == {"a": (), "b": (2, 3)}
+    assert {name: reservation.cpus for name, reservation in place(config, topology, {}).items()} == {
+        "a": (),
+        "b": (2, 3),
+    }
 
 
 def test_the_store_has_a_version_survives_damage_and_leaves_a_newer_file_alone(tmp_path):

@@ -7,23 +7,13 @@ import time
 import msgspec
 import pytest
 
-from colod.host.probes import chooser
-from colod.host.probes import layout
-from colod.host.probes import loaders
-from colod.host.probes import perf
+from colod.control.probes.figures import figures
+from colod.core.readings.probes import BUCKETS, Counters, GroupReading, Histogram, Pressure, Waits, Watch
+from colod.host.probes import chooser, layout, loaders, perf
 from colod.host.probes.backend import Unavailable
 from colod.host.probes.cgroup_files import CgroupFiles
 from colod.host.probes.counting import batches
-from colod.control.probes.figures import figures
-from colod.host.probes.monitor import Monitor
-from colod.host.probes.monitor import sweep_seconds
-from colod.core.readings.probes import BUCKETS
-from colod.core.readings.probes import Counters
-from colod.core.readings.probes import Histogram
-from colod.core.readings.probes import Pressure
-from colod.core.readings.probes import GroupReading
-from colod.core.readings.probes import Waits
-from colod.core.readings.probes import Watch
+from colod.host.probes.monitor import Monitor, sweep_seconds
 from colod.host.probes.schedstat import suspicion
 from tests.support.waiting import until
 
@@ -113,6 +103,7 @@ def test_every_group_is_read_in_turn_and_few_in_one_tick():
     monitor = Monitor("schedstat", by_cpu_cgroup=False)
     try:
         monitor.watch([Watch(f"g{number}", 1000, ()) for number in range(500)], 1.0)
+        monitor.sweep(1.0)
         for tick in range(round(sweep_seconds(500) / 0.2) + 2):
             before = len(monitor.recent)
             monitor.sweep(1.2 + tick * 0.2)

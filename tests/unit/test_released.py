@@ -12,12 +12,12 @@ from unittest.mock import ANY
 import msgspec
 import pytest
 
+from colod.apply.forecast import ForecastStore as Forecasts
 from colod.config import Config, load
-from colod.groups.cores.store import Store as Placements
 from colod.ctl.main import main as colodctl
 from colod.events import Events
+from colod.groups.cores.store import Store as Placements
 from colod.record.history.reader import Reader
-from colod.apply.forecast import ForecastStore as Forecasts
 from colod.yarn.config import Settings
 from deb.programs import parser_of
 from tests.support.released import keys_of, routes

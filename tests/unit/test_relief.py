@@ -1,8 +1,6 @@
 """When a wait for a kernel lock lifts BE's quotas."""
 
-from colod.control.cpu.relief import FIRST_SECONDS
-from colod.control.cpu.relief import binds
-from colod.control.cpu.relief import grant
+from colod.control.cpu.relief import FIRST_SECONDS, binds, grant
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.probes import Alarm
 

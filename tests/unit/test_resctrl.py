@@ -3,17 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colod.config.resctrl import Share
-from colod.errors import ColodError
-from colod.model.schemata import format_schemata, parse_schemata
-from colod.core.readings.probes import Counters
 from colod.control.resctrl import feedback
-from colod.control.resctrl.feedback import Band
-from colod.control.resctrl.feedback import Feedback
-from colod.control.resctrl.feedback import ShareVerdict
-from colod.host.resctrl import read_hardware
-from colod.control.resctrl.shares import Hardware
-from colod.control.resctrl.shares import Unit
+from colod.control.resctrl.feedback import Band, Feedback, ShareVerdict
 from colod.control.resctrl.shares import schemata
+from colod.core.readings.probes import Counters
+from colod.core.readings.resctrl import Hardware, Unit
+from colod.errors import ColodError
+from colod.host.resctrl import read_hardware
+from colod.model.schemata import format_schemata, parse_schemata
 from tests.support.resctrl import AMD, INTEL, Resctrl
 
 GB = 8 * 10**9
@@ -119,7 +116,9 @@ def test_more_misses_cost_be_cache_until_the_service_is_well_and_calm_gives_it_b
     trace = Trace()
     moves = trace.run(10, lambda share: (1.5, 0.004) if share.cache_percent > 25 else (1.0, 0.001))
     assert moves == [(ShareVerdict.CUT, 40, 100), (ShareVerdict.CUT, 20, 100), (ShareVerdict.HELPED, 20, 100)]
-    assert trace.run(60, lambda _: (1.0, 0.001))[3:] == [(ShareVerdict.CALM, p, 100) for p in range(30, 90, 10)]
+    assert trace.run(60, lambda _: (1.0, 0.001))[3:] == [
+        (ShareVerdict.CALM, p, 100) for p in range(30, 90, 10)
+    ]
 
 
 def test_slower_misses_cost_be_bandwidth_and_unknown_misses_cost_it_both():
@@ -138,7 +137,10 @@ def test_cuts_that_do_not_help_are_given_back_and_not_tried_again_soon():
 def test_a_cut_ends_when_the_service_falls_silent():
     trace = Trace()
     trace.run(3, lambda _: (1.5, 0.004))
-    assert trace.run(25, lambda _: (0.001, 0.0)) == [(ShareVerdict.CUT, 40, 100), (ShareVerdict.NO_HELP, 80, 100)]
+    assert trace.run(25, lambda _: (0.001, 0.0)) == [
+        (ShareVerdict.CUT, 40, 100),
+        (ShareVerdict.NO_HELP, 80, 100),
+    ]
 
 
 def test_idle_be_and_a_short_spike_cost_nothing():

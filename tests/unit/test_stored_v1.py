@@ -7,9 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from colod.apply.journal import Journal
-from colod.apply.journal import Record
-from colod.apply.journal import ValueRecord
+from colod.apply.journal import Journal, Record, ValueRecord
 from colod.config import load
 from colod.daemon.pause import Pause
 from colod.events import Events

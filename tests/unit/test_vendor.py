@@ -3,21 +3,14 @@ from msgspec.structs import replace
 
 from colod.config import Priority, Qos
 from colod.config.vendor import VendorFile
-from colod.errors import ConfigError
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Machine
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.model.settings import SETTINGS
-from colod.control.vendor.standing import Kernel
 from colod.control.vendor.standing import wants
+from colod.errors import ConfigError
+from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind, Layout, Machine
+from colod.model.settings import SETTINGS
 from tests.support.vendor import ALIBABA, OPENEULER
 
 FILES = ALIBABA | OPENEULER
-KERNEL = Kernel("5.10.134-16.al8.x86_64")
+KERNEL = Machine(release="5.10.134-16.al8.x86_64")
 
 
 def group(name, qos, priority):
@@ -45,7 +38,7 @@ def decide(read_config):
         found, config = {}, read_config(text)
         if one_way:
             config = replace(config, vendor=replace(config.vendor, one_way=True))
-        for want in wants(HostState(config, LAYOUT, Machine(lacks=frozenset(lacks))), kernel):
+        for want in wants(HostState(config, LAYOUT, replace(kernel, lacks=frozenset(lacks)))):
             found.setdefault(want.setting.name, {})[want.cgroup.path] = want.value
         return found
 
@@ -86,9 +79,11 @@ def test_a_file_is_left_alone_where_it_is_absent_skipped_switched_off_or_dangero
     assert left(lacks=ALIBABA) == ALIBABA.keys()
     assert left(text='[vendor]\nskip = "cpu.qos_level"') == {"cpu.qos_level"}
     assert left(text="[cpu]\nobserve = true") == {"cpu.qos_level", "cpu.bvt_warp_ns"}
-    assert left(kernel=Kernel("5.10.0", {"vm.memcg_qos_enable"})) == {"memory.qos_level"}
-    assert left(kernel=Kernel("4.19.91-25.1.al7.x86_64")) == {"cpu.bvt_warp_ns"}
-    assert left(kernel=Kernel("4.19.91-25.6.al7.x86_64")) == set()
+    assert left(kernel=Machine(release="5.10.0", switched_off={"vm.memcg_qos_enable"})) == {
+        "memory.qos_level"
+    }
+    assert left(kernel=Machine(release="4.19.91-25.1.al7.x86_64")) == {"cpu.bvt_warp_ns"}
+    assert left(kernel=Machine(release="4.19.91-25.6.al7.x86_64")) == set()
 
 
 def test_an_unknown_file_is_refused_with_the_choices(read_config):

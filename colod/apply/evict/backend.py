@@ -1,151 +1,157 @@
-"""Answers a need: picks a job and ends it, or says why not. For the eviction thread only."""
+"""The backend that ends, freezes and thaws jobs. One thread does it all, a job at a time."""
 
-import math
+import threading
 import time
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
-from colod.apply.evict.freezer import Freezer
-from colod.host.jobs import measure
-from colod.apply.evict.handoff import ManagerHandoff
-from colod.control.evict.choice import Candidate
-from colod.control.evict.choice import choose
-from colod.apply.evict.identity import in_words
-from colod.control.evict.needs import Need
-from colod.control.evict.needs import Trigger
-from colod.apply.evict.steps import Steps
-from colod.apply.evict.steps import describe
-from colod.record.kills import JobWatch
+from colod.apply.backend import Backend, failures
 from colod.apply.context import Context
-from colod.host.kernel import memory
-from colod.core.readings.memory import MemoryUse
-from colod.model.layout import Job
-from colod.model.layout import HostState
-from colod.model.layout import is_within
-from colod.text import size_text
+from colod.apply.evict.freezer import Freezer
+from colod.apply.evict.handoff import ManagerHandoff
+from colod.apply.evict.identity import in_words
+from colod.apply.evict.steps import Steps, describe, measured
+from colod.apply.journal import Journal
+from colod.control.evict.actions import End, Evicting, Freeze, Thaw
+from colod.control.evict.choice import Candidate
+from colod.control.evict.needs import Need, Trigger
+from colod.core.readings.jobs import Evictions, Frozen
+from colod.errors import ColodError
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.jobs import measure
+from colod.host.systemd.bus import Systemd
+from colod.model.layout import HostState, Job
+from colod.model.status import Problem
+from colod.worker import Worker
 
 # What is decided but not done is recorded again after this long.
 _REPEAT_SECONDS = 60.0
-# For this long after an eviction, the pages that it freed may still be missing from what is available.
-_LAG_SECONDS = 5.0
-_HOLDERS = {
-    "services": "services",
-    "tmpfs": "tmpfs and shared memory",
-    "exempt": "exempt jobs",
-    "jobs": "the other BE jobs",
-    "system": "the kernel and processes in no group",
-}
+_CLOSE_SECONDS = 5.0
 
 
-class Evictor:
-    def __init__(self, context: Context) -> None:
+class EvictBackend(Backend):
+    takes = (Evicting, End, Freeze, Thaw)
+
+    def __init__(self, context: Context, changed: Callable[[], None]) -> None:
+        self.report = Evictions()  # replaced whole
+        self.last: Job | None = None  # to be evicted
         self.freezer = Freezer(context.cgroups, context.journal)
         self.steps = Steps(context, self.freezer)
-        self.charge = ManagerHandoff(context, self.steps)
-        self.watch = JobWatch(context, self.steps.identities)
-        # The loop and the socket read these.
-        self.count = 0
-        self.current: Job | None = None
-        self.ended_at = -math.inf
-        self.helpless: str | None = None  # why the last need for memory could not be met
-        self.sufficed = False  # the last job to go for memory held all that was needed
+        self.handoff = ManagerHandoff(context, self.steps)
         self._context = context
-        self._freed = 0
-        self._dying: set[Job] = set()
-        self._unkillable: set[Job] = set()  # those of them whose unit forbids SIGKILL
-        self._said: dict[Hashable, float] = {}
+        self._changed = changed
+        self._worker = Worker("evict")
+        self._lock = threading.Lock()
+        self._told_at: dict[Hashable, float] = {}
+        self.freezer.thaw_all()  # what a crashed daemon left
 
-    def free_memory(self, host: HostState, need: Need, sample: MemoryUse, acts: bool) -> None:
-        cgroups, groups = self._context.cgroups, host.config.groups
-        self._dying = set(filter(self.steps.running, self._dying))
-        self._unkillable &= self._dying
-        coming = sum(measure.memory_held(cgroups, job) for job in self._dying - self._unkillable)
-        if need.trigger is Trigger.WATERMARK and time.monotonic() - self.ended_at < _LAG_SECONDS:
-            coming += min(self._freed, memory.per_cpu_free())
-        if coming >= need.amount:
-            return
-        blame = self.watch.blame(host, sample)
-        jobs = [
-            self._weigh(host, (job, *parts), need, blame)
-            for job, parts in measure.wholes(host).items()
-            if is_within(job.cgroup.path, need.within)
-            and job not in self._dying - self._unkillable
-            and any(map(self.steps.running, (job, *parts)))
-        ]
-        candidates = [
-            c for c in jobs if not groups[c.job.group].evict_exempt and c.job not in self._unkillable
-        ]
-        cause = max(jobs, key=lambda each: each.blame, default=None)
-        if need.trigger is Trigger.JOB_STALL and cause and cause.blame and cause not in candidates:
-            candidates = []  # no service would gain, and the room would go to the job that may not be ended
-        self._context.tape.put("jobs", time.monotonic(), "memory", candidates)
-        need = replace(need, figures=need.figures | {"needed": int(need.amount)})
-        least = None if need.least is None else need.least - coming
-        if victim := self._choose(host, candidates, need.amount - coming, least):
-            self.helpless, self._freed = None, int(victim.frees)
-            self.sufficed = victim.frees + coming >= need.amount
-            self.evict(host, victim, need, acts)
+    def apply(self, host: HostState, feature: str, desired: Sequence[Evicting]) -> None:
+        self.steps.held_back, short = not desired, any(each.memory_short for each in desired)
+        if short != self.steps.memory_short:
+            self.handoff.note_memory(short)
+        if not desired:
+            self._worker.submit(
+                partial(self._thaw_all, "colod is paused or stopping, or eviction no longer acts"), Thaw
+            )
+
+    def do(self, host: HostState, action: End | Freeze | Thaw) -> None:
+        if isinstance(action, Thaw):
+            self._worker.submit(partial(self._thaw, *action), (Thaw, action.job))
+        elif isinstance(action, Freeze):
+            self._worker.submit(partial(self._freeze, host, *action), Freeze)
+        elif action.advisory:
+            self.tell(host, action)
         else:
-            self._spare(host, need)
+            self._worker.submit(
+                partial(self._end, host, action), action.need.trigger is Trigger.CPU_STARVATION
+            )
 
-    def _weigh(self, host: HostState, whole: tuple[Job, ...], need: Need, blame: dict[str, float]) -> Candidate:
-        cgroups = self._context.cgroups
-        held = sum(measure.memory_held(cgroups, job) for job in whole)
-        stalled = need.trigger is Trigger.JOB_STALL and any(
-            measure.waits_for_memory(cgroups, j) for j in whole
-        )
-        found = measure.candidate(cgroups, host, whole[0], held, stalled)
-        return found._replace(blame=sum(blame.get(job.cgroup.path, 0.0) for job in whole))
+    def tell(self, host: HostState, action: End | Freeze | Thaw) -> None:
+        if not isinstance(action, Thaw):
+            verb = "evict" if isinstance(action, End) else "freeze"
+            self._worker.submit(partial(self._would, verb, host, action.victim, action.need), ("would", verb))
 
-    def _choose(
-        self, host: HostState, candidates: list[Candidate], amount: float, least: float | None
-    ) -> Candidate | None:
-        """A job that goes last waits for the rest of its group, but counts when asking whether any should go."""
-        victim = choose(candidates, amount, least)
-        due = self.charge.narrow(host.config, candidates, starved=False)
-        if victim is None or victim in due:
-            return victim
-        return max((each for each in due if each.job.group == victim.job.group), key=lambda each: each.frees)
+    def by_hand(self, host: HostState, job: Job, reason: str, at_once: bool, applied: bool) -> None:
+        """For the socket's thread."""
 
-    def evict(self, host: HostState, victim: Candidate, need: Need, acts: bool, at_once: bool = False) -> None:
-        self._context.tape.put("need", time.monotonic(), need, victim.job)
-        if not acts or self.steps.called_off(need):
-            self.would("evict", host, victim, need)
+        def evict() -> None:
+            victim, need = measured(self._context.cgroups, host.config, job), Need(Trigger.MANUAL, reason)
+            if applied:
+                self._evict(host, victim, need, False, at_once)
+            else:
+                self._would("evict", host, victim, need)
+
+        self._worker.submit(evict, job)
+
+    def order(self, group: str, last: frozenset[str]) -> None:
+        """Takes a manager's word on which of its jobs go after all the others. For the socket's thread."""
+        self._publish(go_last=self.report.go_last | {group: last})
+
+    def problems(self, feature: str) -> list[Problem]:
+        return failures(self._worker)
+
+    def close(self) -> None:
+        self.steps.stopping.set()
+        self._worker.wait(_CLOSE_SECONDS)
+
+    @staticmethod
+    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+        Freezer(cgroups, journal).thaw_all()
+        return []
+
+    def _publish(self, **changes: Any) -> None:
+        with self._lock:
+            self.report = replace(self.report, **changes)
+        self._changed()
+
+    def _end(self, host: HostState, end: End) -> None:
+        if self.report.ended_at < end.measured_at:  # else another eviction has changed what was measured
+            self._evict(host, end.victim, end.need, end.suffices)
+
+    def _evict(
+        self, host: HostState, victim: Candidate, need: Need, suffices: bool, at_once: bool = False
+    ) -> None:
+        if self.steps.called_off(need):
+            self._would("evict", host, victim, need)
             return
-        self.current = self.watch.evicted = victim.job
-        if not (at_once or self._falls_to_us(host, victim, need)):
-            return
-        self.count += 1
+        job = self.last = victim.job
+        self._publish(current=job)
+        changes: dict[str, Any] = {"ended_at": time.monotonic()}
         try:
-            if not self.steps.evict(victim, need, host.config, at_once):
-                self._unkillable.add(victim.job)
+            # The group's manager, if it has one, may end this job or another in its place, or keep it.
+            gone = True if at_once else self.handoff.offer(host, victim, need)
+            if gone:
+                self._publish(begun=self.report.begun + 1)
+                changes |= {"finished": self.report.finished + 1}
+            if gone is True:
+                changes |= self._kill(host, victim, need, at_once)
+            # A starved job that stays changes nothing that was measured of memory.
+            if gone or need.trigger is not Trigger.CPU_STARVATION:
+                changes |= {"ended_at": time.monotonic(), "sufficed": suffices and gone in (True, job)}
+            else:
+                changes = {}
         finally:
-            doomed = set() if self.steps.called_off(need) else {victim.job}
-            self._dying = set(filter(self.steps.running, self._dying | doomed))
-            self.current, self.ended_at = None, time.monotonic()
-            self._context.tape.put("evicted", self.ended_at, self.sufficed)
+            self._publish(current=None, kept_at=self.handoff.kept_at, **changes)
 
-    def _falls_to_us(self, host: HostState, victim: Candidate, need: Need) -> bool:
-        """Gives the group's manager, if it has one, the chance to end this job or another in its place."""
-        outcome: Job | bool = False
-        try:
-            outcome = self.charge.offer(host, victim, need)
-        finally:
-            if outcome is not True:
-                self.count += isinstance(outcome, Job)
-                self.sufficed &= outcome == victim.job
-                # A starved job that stays changes nothing that was measured of memory.
-                if outcome or need.trigger is not Trigger.CPU_STARVATION:
-                    self.ended_at = time.monotonic()
-                if isinstance(outcome, Job):
-                    self._context.tape.put("evicted", self.ended_at, self.sufficed)
-                self.current = None
-        return outcome is True
+    def _kill(
+        self, host: HostState, victim: Candidate, need: Need, at_once: bool
+    ) -> dict[str, frozenset[Job]]:
+        """Returns the jobs that are still there after their eviction."""
+        killable = self.steps.evict(victim, need, host.config, at_once)
+        doomed = set() if self.steps.called_off(need) else {victim.job}
+        dying = frozenset(filter(self.steps.running, self.report.dying | doomed))
+        return {
+            "dying": dying,
+            "unkillable": dying & (self.report.unkillable | (set() if killable else doomed)),
+        }
 
-    def would(self, verb: str, host: HostState, victim: Candidate, need: Need) -> None:
-        job = victim.job
-        if self._is_news((verb, job, need.trigger)):
+    def _would(self, verb: str, host: HostState, victim: Candidate, need: Need) -> None:
+        job, now = victim.job, time.monotonic()
+        self._told_at = {key: at for key, at in self._told_at.items() if now - at < _REPEAT_SECONDS}
+        if self._told_at.setdefault((verb, job, need.trigger), now) == now:
             identity = self.steps.identify(job)
             self._context.events.record(
                 "evict.would",
@@ -155,27 +161,33 @@ class Evictor:
                 **describe(victim, identity, need, host.config),
             )
 
-    def _spare(self, host: HostState, need: Need) -> None:
-        holders = measure.memory_holders(self._context.cgroups, host)
-        cause = max(holders, key=lambda holder: holders[holder])
-        if need.trigger in (Trigger.JOB_STALL, Trigger.OVERRUN) and holders["exempt"] >= need.amount:
-            cause = "exempt"  # it is BE that is too large, whoever holds more
-        self.helpless = (
-            f"{need.reason}; no job's end can help, because {_HOLDERS[cause]} hold {size_text(holders[cause])} "
-            f"and the jobs that may go hold {size_text(holders['jobs'])}"
+    def _freeze(self, host: HostState, victim: Candidate, need: Need) -> None:
+        job = victim.job
+        if self.steps.called_off(need):
+            return
+        pending = measure.pending_signals(self._context.cgroups, job) if job.container else frozenset()
+        try:
+            self.freezer.freeze(job.cgroup)
+        except ColodError as error:
+            self._publish(freeze_problem=str(error))
+            return
+        frozen = Frozen(victim.order, victim.frees, time.monotonic(), pending)
+        self._publish(frozen=self.report.frozen | {job: frozen}, freeze_problem=None)
+        identity = self.steps.identify(job)
+        message = f"froze {in_words(job, identity)}: {need.reason}"
+        self._context.events.record(
+            "evict.freeze", message, applied=True, **describe(victim, identity, need, host.config)
         )
-        if self._is_news((cause, need.trigger)):
-            self._context.events.record(
-                "evict.spared",
-                self.helpless,
-                level="warning",
-                trigger=need.trigger,
-                cause=cause,
-                held=holders,
-                **need.figures,
-            )
 
-    def _is_news(self, key: Hashable) -> bool:
-        now = time.monotonic()
-        self._said = {said: at for said, at in self._said.items() if now - at < _REPEAT_SECONDS}
-        return self._said.setdefault(key, now) == now
+    def _thaw_all(self, why: str) -> None:
+        for job in self.report.frozen:
+            self._thaw(job, why)
+
+    def _thaw(self, job: Job, why: str) -> None:
+        if job in self.report.frozen:
+            self.freezer.thaw(job.cgroup)
+            self._publish(
+                frozen={other: frozen for other, frozen in self.report.frozen.items() if other != job}
+            )
+            message = f"thawed {job.name} of group {job.group}: {why}"
+            self._context.events.record("evict.thaw", message, job=job.name, group=job.group)

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from colod.apply.journal import FailureRecord
-from colod.apply.journal import Journal
-from colod.host.cgroups.mounts import Cgroups
+from colod.apply.journal import FailureRecord, Journal
 from colod.errors import ColodError
-from colod.model.layout import Cgroup
+from colod.host.cgroups.mounts import Cgroups
 from colod.host.systemd.bus import Systemd
+from colod.model.layout import Cgroup
 
 _RUNTIME = Path("/run/systemd/system")
 _NAME = "zz-colod-evicted"

@@ -3,11 +3,10 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-from colod.apply.journal import FreezeRecord
-from colod.apply.journal import Journal
+from colod.apply.journal import FreezeRecord, Journal
+from colod.errors import ColodError
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.errors import ColodError
 from colod.model.layout import Cgroup
 
 

@@ -3,27 +3,18 @@
 import math
 import threading
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from colod.config import Config
-from colod.errors import ColodError
-from colod.control.evict.choice import Candidate
-from colod.apply.evict.identity import Identity
-from colod.apply.evict.identity import in_words
-from colod.host.jobs.measure import candidate
-from colod.host.jobs.measure import memory_held
-from colod.control.evict.needs import Need
-from colod.control.evict.needs import Trigger
-from colod.apply.evict.notice import tell_units
-from colod.apply.evict.steps import Steps
-from colod.apply.evict.steps import critical
-from colod.apply.evict.steps import describe
-from colod.apply.evict.steps import ending
 from colod.apply.context import Context
-from colod.model.layout import Job
-from colod.model.layout import HostState
+from colod.apply.evict.identity import Identity, in_words
+from colod.apply.evict.notice import tell_units
+from colod.apply.evict.steps import Steps, critical, describe, ending, measured
+from colod.config import Config
+from colod.control.evict.choice import Candidate
+from colod.control.evict.needs import Need, Trigger
+from colod.errors import ColodError
+from colod.model.layout import HostState, Job
 
 # A manager that has not claimed a notice by then is taken to be away.
 ANSWER_SECONDS = 3.0
@@ -46,33 +37,16 @@ class Notice:
 
 
 class ManagerHandoff:
-    """`offer` and `narrow` are for the eviction thread, `open_notice` and `claim` for the socket's."""
+    """`offer` is for the eviction thread, `open_notice` and `claim` for the socket's."""
 
     def __init__(self, context: Context, steps: Steps) -> None:
-        self.last: dict[str, frozenset[str]] = {}  # by group: the jobs that go after all its others
+        self.kept_at: dict[str, float] = {}  # by group; replaced whole
         self._context = context
         self._steps = steps
         self._lock = threading.Lock()
         self._notice: Notice | None = None
         self._short_at = -math.inf
-        self._kept_at: dict[str, float] = {}  # by group
         self._short_since: dict[str, float] = {}  # by group: its first notice in this shortage of memory
-
-    def narrow(self, config: Config, candidates: Sequence[Candidate], starved: bool) -> list[Candidate]:
-        """Leaves out the jobs whose turn has not come."""
-
-        def is_last(job: Job) -> bool:
-            managed = config.groups[job.group].manager.user is not None
-            return managed and job.name in self.last.get(job.group, ())
-
-        def stays(job: Job) -> bool:
-            if not starved or config.groups[job.group].manager.kill_starved:
-                return False
-            since = time.monotonic() - self._kept_at.get(job.group, -math.inf)
-            return is_last(job) or since < config.evict.starvation_window
-
-        others = {c.job.group for c in candidates if c.frees > 0 and not is_last(c.job)}
-        return [c for c in candidates if not (stays(c.job) or (is_last(c.job) and c.job.group in others))]
 
     def offer(self, host: HostState, victim: Candidate, need: Need) -> Job | bool:
         """The job that the manager ended; or else whether colod is to end the victim itself."""
@@ -106,7 +80,7 @@ class ManagerHandoff:
             why = "its manager did not end it, and kill_starved is off"
         if why is None:
             return True
-        self._kept_at[job.group] = time.monotonic()
+        self.kept_at = self.kept_at | {job.group: time.monotonic()}
         message = f"{job.name} of group {job.group} stays: {why}"
         events.record("evict.kept", message, job=job.name, group=job.group, notice=number)
         return False
@@ -115,12 +89,11 @@ class ManagerHandoff:
         """One shortage of memory gets one delay, however many small jobs end during it."""
         return self._short_since.setdefault(group, now) if need.trigger in _FOR_MEMORY else now
 
-    def note_memory(self, short: bool, now: float) -> None:
-        """For the loop, at each tick."""
-        if short:
-            self._short_at = now
-        elif self._short_since and now - self._short_at >= _RELIEF_SECONDS:
+    def note_memory(self, short: bool) -> None:
+        """For the loop, when memory becomes short or stops being so."""
+        if short and time.monotonic() - self._short_at >= _RELIEF_SECONDS:
             self._short_since = {}
+        self._steps.memory_short, self._short_at = short, time.monotonic()
 
     def _enlist(self, notice: Notice, host: HostState) -> None:
         """Any job of the group may go in the victim's place, unless an administrator named that."""
@@ -129,7 +102,7 @@ class ManagerHandoff:
         others = group.jobs if group and notice.need.trigger is not Trigger.MANUAL else ()
         new = (each for each in (job, *others) if each not in notice.eligible)
         notice.eligible = notice.eligible | {
-            each: candidate(cgroups, host, each, memory_held(cgroups, each))
+            each: measured(cgroups, host.config, each)
             for each in new
             if each == job or self._steps.running(each)
         }

@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
-from colod.apply.journal import JobRecord
 from colod.apply.context import Context
+from colod.apply.journal import JobRecord
 from colod.host.kernel import process
 from colod.host.kernel.cmdline import CmdlineReader
-from colod.groups.members.facts import LiveFacts
+from colod.host.process_facts import LiveFacts
 from colod.model.layout import Job
 from colod.worker import Worker
 

@@ -2,11 +2,11 @@
 
 import os
 
-from colod.apply.journal import JobRecord
 from colod.apply.context import Context
-from colod.model.layout import Job, unit_path
+from colod.apply.journal import JobRecord
 from colod.host.systemd import log
 from colod.host.systemd.bus import booted
+from colod.model.layout import Job, unit_path
 
 
 def tell_units(context: Context, job: Job, message: str) -> None:

@@ -8,29 +8,25 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from colod.apply.evict.freezer import Freezer
-from colod.apply.journal import JobRecord
-from colod.apply.evict.signals import Signals
-from colod.config import Config
-from colod.errors import ColodError
-from colod.control.evict.choice import Candidate
-from colod.apply.evict.hook import start_hook
-from colod.apply.evict.identity import Identities
-from colod.apply.evict.identity import Identity
-from colod.apply.evict.identity import fields
-from colod.apply.evict.identity import in_words
-from colod.host.jobs.measure import memory_held
-from colod.host.jobs.measure import parts_of
-from colod.control.evict.needs import Need
-from colod.control.evict.needs import Trigger
-from colod.control.evict.needs import used_percent
-from colod.apply.evict.notice import tell_units
-from colod.apply.evict.processes import Processes
-from colod.apply.evict.units import UnitStop
 from colod.apply.context import Context
+from colod.apply.evict.freezer import Freezer
+from colod.apply.evict.hook import start_hook
+from colod.apply.evict.identity import Identities, Identity, fields, in_words
+from colod.apply.evict.notice import tell_units
+from colod.apply.evict.parts import parts_of
+from colod.apply.evict.processes import Processes
+from colod.apply.evict.signals import Signals
+from colod.apply.evict.units import UnitStop
+from colod.apply.journal import JobRecord
+from colod.config import Config
+from colod.control.evict.choice import Candidate, order_of
+from colod.control.evict.needs import Need, Trigger, used_percent
+from colod.errors import ColodError
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.jobs.measure import memory_held
 from colod.host.kernel import memory
-from colod.model.layout import Job
 from colod.host.systemd.bus import TIMEOUT
+from colod.model.layout import Job
 from colod.text import printable, size_text
 
 if TYPE_CHECKING:
@@ -43,6 +39,13 @@ _BUS_SECONDS, _BUS_CRITICAL_SECONDS = 5.0, 0.5
 _SETTLE_SECONDS = 10.0
 _PIDS_LISTED = 32
 _FOR_HOOKS = ("job", "group", "name", "user", "program", "cgroup", "trigger", "reason")
+
+
+def measured(cgroups: Cgroups, config: Config, job: Job) -> Candidate:
+    """For a job that a person or a manager has chosen."""
+    return Candidate(
+        job, order_of(config, job), memory_held(cgroups, job), cgroups.cpu_seconds(job.cgroup.path) or 0.0
+    )
 
 
 def describe(victim: Candidate, identity: Identity, need: Need, config: Config) -> dict[str, Any]:
@@ -87,7 +90,7 @@ class Steps:
     def __init__(self, context: Context, freezer: Freezer) -> None:
         self.stopping = threading.Event()
         # The loop sets these.
-        self.held_back = False  # paused, observing or disabled
+        self.held_back = True  # paused, observing or disabled
         self.memory_short = False
         self._context = context
         self._freezer = freezer
@@ -231,8 +234,8 @@ class Steps:
         container = job.container
         if container is None or not self.running(job):
             return None
-        from colod.model.selection import fits
         from colod.apply.evict.engine import Stop
+        from colod.model.selection import fits
 
         def say(message: str) -> None:
             events = self._context.events

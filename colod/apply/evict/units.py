@@ -8,13 +8,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from colod.errors import ColodError
-from colod.apply.evict.processes import KillSettings
-from colod.apply.evict.processes import Processes
 from colod.apply.context import Context
+from colod.apply.evict.processes import KillSettings, Processes
+from colod.errors import ColodError
 from colod.host.kernel import process
-from colod.model.layout import Cgroup, Job, JobKind, unit_path
 from colod.host.systemd.bus import BusError
+from colod.model.layout import Cgroup, Job, JobKind, unit_path
 
 _KILL = ("KillMode", "KillSignal", "FinalKillSignal", "SendSIGKILL")
 _SERVICE = ("MainPID", "ControlPID", "Restart", "SuccessExitStatus", "ExecStart", "ExecStop", "ExecStopPost")

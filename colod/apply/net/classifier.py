@@ -7,11 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from colod.control.net.kinds import Kind
-from colod.control.net.plan import Link
-from colod.control.net.plan import Way
+from colod.core.readings.links import Link, Way
 from colod.host.probes.libbpf import BpfObject
-from colod.host.probes.maps import Map
-from colod.host.probes.maps import possible_cpus
+from colod.host.probes.maps import Map, possible_cpus
 
 # On v1, a kind's net_cls class is this plus its number.
 CLASS_BASE = 0xC010_0000

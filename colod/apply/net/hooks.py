@@ -15,10 +15,8 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from colod.apply.journal import Journal
-from colod.apply.journal import LinkRecord
-from colod.apply.net.queue import Queue
-from colod.apply.net.queue import remove_queue
+from colod.apply.journal import Journal, LinkRecord
+from colod.apply.net.queue import Queue, remove_queue
 from colod.apply.net.rtnl import Rtnl
 from colod.errors import ColodError
 from colod.model.layout import Cgroup

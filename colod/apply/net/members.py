@@ -6,20 +6,15 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple
 
+from colod.apply.journal import Journal, NetClassRecord
 from colod.apply.net import netcls
-from colod.apply.journal import Journal
-from colod.apply.journal import NetClassRecord
+from colod.apply.net.classifier import CLASS_BASE, KindTable
+from colod.control.net.kinds import Kind, classified
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.model.layout import Cgroup
-from colod.model.layout import Job
-from colod.model.layout import HostState
-from colod.model.settings import NET_CLASS, Want
 from colod.host.net import sockets
-from colod.apply.net.classifier import CLASS_BASE
-from colod.apply.net.classifier import KindTable
-from colod.control.net.kinds import Kind
-from colod.control.net.kinds import classified
+from colod.model.layout import Cgroup, HostState, Job
+from colod.model.settings import NET_CLASS, Want
 from colod.model.status import Problem
 
 # For this long, a new job may still gain processes that were forked before the move.

@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from colod.apply.journal import Journal
-from colod.apply.journal import NetClassRecord
+from colod.apply.journal import Journal, NetClassRecord
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
 from colod.model.layout import Cgroup

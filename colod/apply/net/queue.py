@@ -4,7 +4,7 @@ tbf 2:               only on a slow link, and only to split GSO packets
   htb 1:, class 1:1  the ceiling
     1:11 1:12 1:13   a lane for each priority, which share the ceiling by weight
       fq_codel       or bfifo, where the kernel lacks it
-    1:14             the spillway, which drops what comes while the link is backed up
+    1:14             a lane that drops what comes while the link is backed up
 """
 
 import errno

@@ -1,114 +1,115 @@
-"""Keeps the hooks on the links in line with the config and with the links themselves."""
+"""Keeps the hooks on the links in line with what is desired."""
 
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from colod.errors import ColodError
 from colod.apply.context import Context
-from colod.model.layout import HostState
 from colod.apply.net.classifier import Classifier
-from colod.apply.net.veths import hooked
-from colod.apply.net.veths import is_veth_hook
-from colod.control.net.kinds import classified
-from colod.control.net.kinds import kind_of
-from colod.host.net.links import Changes
-from colod.host.net.links import wanted_links
-from colod.apply.net.managed import ManagedLink
-from colod.apply.net.managed import describe
-from colod.apply.net.managed import needs
+from colod.apply.net.managed import ManagedLink, needs
+from colod.apply.net.veths import hooked, is_veth_hook
+from colod.control.net.desired import LinkLimits
+from colod.control.net.kinds import Kind, kind_of
 from colod.control.net.plan import LinkPlan
-from colod.model.status import Problem
-from colod.control.net.plan import plan
+from colod.core.readings.links import Hooked, Side
+from colod.errors import ColodError
+from colod.host.net.links import Changes
+from colod.model.layout import HostState, Layout
+from colod.model.status import KEEPS_TRYING, Problem
 
 if TYPE_CHECKING:
     from colod.apply.net.rtnl import Rtnl
 
 # A survey follows each change that the kernel announces, but no faster than the first of these.
-_SOONEST_SECONDS, _SURVEY_SECONDS = 1.0, 5.0
+_SOONEST_SECONDS, _SURVEY_SECONDS = 1.0, 10.0
 _RETRY_SECONDS = 10.0
-_KEEPS_TRYING = "remove the cause; colod keeps trying"
 
 
-class View(NamedTuple):
-    links: tuple[dict[str, Any], ...] = ()
-    problems: tuple[Problem, ...] = ()
-    surveyed: bool = False
-    unhooked: bool = False  # some of the links have no filter
+class Orders(NamedTuple):
+    plans: dict[int, LinkPlan] = {}  # by index
+    marks: dict[Kind, int] | None = None  # None: the links get no queues, and traffic is only counted
+    limits: LinkLimits | None = None
+
+    @property
+    def queued(self) -> bool:
+        return self.marks is not None
+
+    @property
+    def adds(self) -> bool:
+        """Whether a link may be given a clsact qdisc, which stops it for a moment."""
+        return self.limits is not None
 
 
 def problem_of(error: ColodError | OSError) -> Problem:
     if isinstance(error, ColodError):
-        return Problem(error.message, error.hint or _KEEPS_TRYING)
-    return Problem(error.strerror or str(error), _KEEPS_TRYING)
+        return Problem(error.message, error.hint or KEEPS_TRYING)
+    return Problem(error.strerror or str(error), KEEPS_TRYING)
 
 
 class Shaper:
-    """For one thread, since netlink can block. Others read `view`, `engaged` and `classifier`."""
+    """For one thread, since netlink can block. Others read `report`, `engaged` and `classifier`, and call `counts`."""
 
     def __init__(self, context: Context) -> None:
-        self.view = View()
+        self.report = Hooked()
         self.classifier: Classifier | None = None
-        self._context = context
         self.engaged = bool(hooked(context.journal))
+        self._context = context
         self._links: dict[int, ManagedLink] = {}
-        self._plans: list[LinkPlan] = []
         self._problems: list[Problem] = []
         self._failed: dict[int, tuple[LinkPlan, float, Problem]] = {}
         self._rtnl: Rtnl | None = None
         self._changes: Changes | None = None
-        self._host: HostState | None = None
+        self._orders = Orders()
+        self._named: Layout | None = None
         self._surveyed_at = 0.0
-        self._stale = self._paused = False
+        self._stale = False
 
-    def step(self, host: HostState, paused: bool) -> None:
-        before, self._host, config = self._host, host, host.config.net
-        failures = []
-        if before is not None and config is before.config.net:
-            failures += self._tick(host, paused)  # first, so that a survey never delays a cut
+    def step(self, host: HostState, orders: Orders) -> None:
+        before, self._orders = self._orders, orders
+        failures = self._enforce()  # first, so that a survey never delays a cut
         try:
             self._stale |= bool(self._changes and self._changes.happened())
             age = time.monotonic() - self._surveyed_at
-            fresh = before is None or host.config is not before.config or paused != self._paused
-            self._paused = paused
-            if fresh or age >= (_SOONEST_SECONDS if self._stale else _SURVEY_SECONDS):
+            same = (orders.plans, orders.queued, orders.adds) == (before.plans, before.queued, before.adds)
+            if not same or age >= (_SOONEST_SECONDS if self._stale else _SURVEY_SECONDS):
                 self._stale, self._surveyed_at = False, time.monotonic()
-                self._survey(host)
-                self._name_cgroups(host)
-            elif before and host.layout is not before.layout:
-                self._name_cgroups(host)
+                self._changes = self._changes or (Changes() if orders.plans else None)
+                self._problems = self._follow(host, orders.plans)
+                self.engaged, failures = bool(hooked(self._context.journal)), self._enforce()
+            self._name_cgroups(host)
         except (ColodError, OSError) as error:
-            self._problems = [problem_of(error)]
-        unhooked = [p for p in self._plans if p.link.index not in self._links.keys() | self._failed.keys()]
-        links = (*(link.figures() for link in self._links.values()), *map(describe, unhooked))
-        self.engaged = bool(hooked(self._context.journal))
-        self.view = View(links, (*self._problems, *failures), True, bool(unhooked))
+            self._problems, self.engaged = [problem_of(error)], True
+        self.report = Hooked(
+            {index: link.queues() for index, link in self._links.items()},
+            frozenset(orders.plans.keys() - self._links.keys() - self._failed.keys()),
+            (*self._problems, *failures),
+        )
 
-    def _tick(self, host: HostState, paused: bool) -> list[Problem]:
+    def counts(self) -> dict[Side, tuple[int, int, int]]:
+        """The bytes so far of BE and of all others, and the packets of BE's that were dropped."""
+        found: dict[Side, tuple[int, int, int]] = {}
+        for each in list(self._links.values()):
+            with suppress(FileNotFoundError):  # it has just been let go of
+                link, classifier = each.plan.link, self._load()
+                usage, dropped = classifier.usage(link), classifier.dropped(link)
+                found |= {Side(link.index, way): (*usage[way], dropped) for way in each.plan.bands}
+        return found
+
+    def _enforce(self) -> list[Problem]:
         failures = []
         for link in self._links.values():
             try:
-                link.tick(host.config.net, paused)
+                link.enforce(self._orders.limits, self._orders.marks or {})
             except (ColodError, OSError) as error:
                 failures.append(problem_of(error))
                 self._stale = True
         return failures
 
-    def _survey(self, host: HostState) -> None:
-        config, needed = host.config.net, host.config.net.enabled and classified(host)
-        if needed and not self._changes:
-            self._changes = Changes()
-        links = wanted_links(config) if needed else {}
-        self._plans, problems = plan(config, links, bool(host.layout.be_groups()))
-        if not self._context.dry_run:
-            problems += self._follow(host, {each.link.index: each for each in self._plans})
-        self._problems = problems
-
     def _follow(self, host: HostState, plans: dict[int, LinkPlan]) -> list[Problem]:
-        acts, problems = host.config.net.acts, []
+        problems = []
         for index, link in list(self._links.items()):
             name = link.plan.link.name
-            if index not in plans or not link.fits(plans[index], acts):
+            if index not in plans or not link.fits(plans[index], self._orders.queued):
                 self._release(index, f"let go of {name}, since it or the config has changed")
             elif not link.hooks.intact():
                 self._release(index, f"something else changed the filters or queues of {name}; building anew")
@@ -129,28 +130,27 @@ class Shaper:
         return problems + [problem for _, _, problem in self._failed.values()]
 
     def _hook(self, host: HostState, plan: LinkPlan) -> None:
-        context, link, acts = self._context, plan.link, host.config.net.acts
-        from colod.apply.net.hooks import Hooks
-        from colod.apply.net.hooks import has_clsact
+        context, link, queued = self._context, plan.link, self._orders.queued
+        from colod.apply.net.hooks import Hooks, has_clsact
 
-        if (self._paused or not acts) and not has_clsact(self._socket(), link.index):
-            return  # adding one stops the link for a moment
+        if not (self._orders.adds or has_clsact(self._socket(), link.index)):
+            return
         classifier = self._load()
         self._name_cgroups(host)  # or BE's first packets would count as the services'
         hooks = Hooks(self._socket(), context.journal, host.config.daemon.prefix, link.name, link.index)
         try:
             classifier.add(link)
-            hooks.attach(needs(plan, acts), link.mtu, classifier.programs)
+            hooks.attach(needs(plan, queued), link.mtu, classifier.programs)
             # Count first: the first ceiling comes from a measurement.
             classifier.direct(link, 0, (), bool(plan.bands), {})
-            self._links[link.index] = ManagedLink(plan, acts, hooks, classifier, context.events, context.tape)
+            self._links[link.index] = ManagedLink(plan, queued, hooks, classifier)
         except (ColodError, OSError):
             classifier.remove(link)
             with suppress(ColodError):  # the next attempt tries again
                 hooks.clear()
             raise
         context.events.record(
-            "net.link", f"{'managing' if acts else 'observing'} {link.name}", link=link.name
+            "net.link", f"{'managing' if queued else 'observing'} {link.name}", link=link.name
         )
 
     def _release(self, index: int, why: str) -> None:
@@ -162,8 +162,7 @@ class Shaper:
         """Undoes the records of links that were let go of, by this daemon or by one that crashed."""
         journal, problems = self._context.journal, []
         for record in hooked(journal):
-            from colod.apply.net.hooks import is_for
-            from colod.apply.net.hooks import undo
+            from colod.apply.net.hooks import is_for, undo
 
             try:
                 if not (is_for(record, plans) or is_veth_hook(record, host.config.daemon.prefix)):
@@ -173,11 +172,12 @@ class Shaper:
         return problems
 
     def _name_cgroups(self, host: HostState) -> None:
-        if self.classifier and self.classifier.cgroups:
+        if self.classifier and self.classifier.cgroups and host.layout is not self._named:
             kinds = ((group, kind_of(group)) for group in host.layout.groups.values())
             self.classifier.cgroups.replace(
                 {(each.inode,): kind for group, kind in kinds if kind for each in group.cgroups if each.inode}
             )
+            self._named = host.layout
 
     def _load(self) -> Classifier:
         if self.classifier is None:

@@ -12,16 +12,14 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
-from colod.apply.journal import Journal
-from colod.apply.journal import LinkRecord
-from colod.errors import ColodError
-from colod.model.layout import Job
+from colod.apply.journal import Journal, LinkRecord
 from colod.apply.net import tcx
 from colod.apply.net.classifier import Classifier
-from colod.host.net.links import Changes
-from colod.host.net.links import routed_links
+from colod.core.readings.links import Way
+from colod.errors import ColodError
+from colod.host.net.links import Changes, routed_links
+from colod.model.layout import Job
 from colod.model.status import Problem
-from colod.control.net.plan import Way
 
 if TYPE_CHECKING:
     from colod.apply.net.hooks import Hooks

@@ -3,27 +3,22 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 
+from colod.apply.evict.failures import Failures
+from colod.apply.journal import Journal, PropertyRecord, ScoreRecord, TasksRecord, ValueRecord
 from colod.apply.settings.bursts import Bursts
 from colod.apply.settings.channel import STANDING
 from colod.apply.settings.containers import ContainerCgroups
 from colod.apply.settings.edits import Edits
-from colod.apply.evict.failures import Failures
-from colod.apply.journal import Journal
-from colod.apply.journal import PropertyRecord
-from colod.apply.journal import ScoreRecord
-from colod.apply.journal import TasksRecord
-from colod.apply.journal import ValueRecord
 from colod.apply.settings.properties import Properties
-from colod.apply.tasks.scores import OomScores
-from colod.apply.tasks.idle import IdleTasks
 from colod.apply.settings.values import Values
+from colod.apply.tasks.idle import IdleTasks
+from colod.apply.tasks.scores import OomScores
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel.affinity import pinning_kept
+from colod.host.systemd.bus import BusError, Systemd
 from colod.model.layout import Cgroup
 from colod.model.settings import CPU_IDLE, Manager, Property, Want, named
 from colod.model.standing import Standing
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import Systemd
 
 _FLUSH_SECONDS = 10.0
 

@@ -9,18 +9,13 @@ from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import QuotaRecord
-from colod.apply.journal import ValueRecord
+from colod.apply.journal import Journal, JournalError, QuotaRecord, ValueRecord
 from colod.apply.settings.values import Values
 from colod.host.cgroups.mounts import Cgroups
+from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
 from colod.model.codecs import DEFAULT_PERIOD_US, Quota
 from colod.model.layout import Cgroup
 from colod.model.settings import CPU_BURST, CPU_MAX, UINT64_MAX
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import NoSuchUnitError
-from colod.host.systemd.bus import Systemd
 
 _UNITS_IN_TURN = 4
 

@@ -9,16 +9,12 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
+from colod.apply.journal import Journal, JournalError, ValueRecord
 from colod.apply.settings import cpusets
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import ValueRecord
-from colod.apply.tasks.pins import BATCH
-from colod.apply.tasks.pins import Pins
 from colod.apply.settings.slices import Slices
+from colod.apply.tasks.pins import BATCH, Pins
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.cgroups.tree import Tree
-from colod.host.cgroups.tree import is_gone
+from colod.host.cgroups.tree import Tree, is_gone
 from colod.model.codecs import NestedCodec, Step
 from colod.model.layout import Cgroup, lineage
 from colod.model.settings import CPUSET, Setting, Want

@@ -11,17 +11,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from colod.apply.journal import ContainersRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import ValueRecord
+from colod.apply.journal import ContainersRecord, Journal, JournalError, ValueRecord
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
+from colod.host.systemd.bus import BusError, Systemd
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, Layout, is_within, lineage
 from colod.model.settings import CPU_MAX, CPU_WEIGHT, IO_BFQ_WEIGHT, IO_MAX, Property, Setting, named
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import Systemd
 
 _SYSTEMDS = frozenset({"cpu", "cpuacct", "io", "memory", "devices", "pids"})
 # colod's properties can take only these controllers away from a slice.

@@ -3,8 +3,8 @@
 from typing import Any
 
 from colod.apply.journal import ValueRecord
-from colod.host.cgroups.tree import Tree
 from colod.cpulist import format_cpus, parse_cpus
+from colod.host.cgroups.tree import Tree
 from colod.host.kernel import cpus
 from colod.model.layout import Cgroup
 from colod.model.settings import CPUSET, CPUSET_MEMS, Setting

@@ -5,17 +5,16 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from colod.apply.journal import Journal
-from colod.apply.journal import PropertyRecord
-from colod.model.settings import UINT64_MAX
+from colod.apply.journal import Journal, PropertyRecord
 from colod.host.systemd.bus import Systemd
+from colod.model.settings import UINT64_MAX
 
 # The properties that systemd still reads under an older name.
 _OLD_NAMES = {"MemoryMax": "MemoryLimit", "CPUWeight": "CPUShares", "IOWeight": "BlockIOWeight"}
 
 
 class Edits:
-    """For the keeper's thread."""
+    """For the reconciler's thread."""
 
     def __init__(self, systemd: Systemd, journal: Journal) -> None:
         self._systemd = systemd

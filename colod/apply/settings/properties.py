@@ -7,15 +7,11 @@ from typing import Any
 
 import msgspec
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import PropertyRecord
+from colod.apply.journal import Journal, JournalError, PropertyRecord
 from colod.host.cgroups.mounts import Cgroups
+from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
 from colod.model.layout import Cgroup
 from colod.model.settings import UINT64_MAX, Property
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import NoSuchUnitError
-from colod.host.systemd.bus import Systemd
 
 _DROP_INS = Path("/run/systemd/system.control")
 # Leaving the idle class resets the kernel's weight, so systemd must write it again even if it never changed.

@@ -1,28 +1,26 @@
 """Takes what every source wants of cgroup settings, and keeps the kernel at the tightest of it."""
 
 import threading
-from collections import Counter, deque
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from colod.apply.journal import Journal, ValueRecord
 from colod.apply.settings import cpusets
-from colod.apply.settings.channel import STANDING
-from colod.apply.settings.channel import Channel
-from colod.apply.journal import Journal
-from colod.apply.journal import ValueRecord
+from colod.apply.settings.channel import STANDING, Channel
 from colod.apply.settings.slices import Slices
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import cpus
+from colod.host.turns import Turns
 from colod.model.layout import Cgroup
 from colod.model.settings import SETTINGS, Setting, Want, named
 from colod.worker import Worker
 
 V = TypeVar("V")
 
-# How many values one tick reads back, besides those of top-level cgroups: moving ones, then any.
-_MOVING_PER_TICK = 32
-_OTHERS_PER_TICK = 2
+# How many values are read back in a second, besides those of top-level cgroups: moving ones, and standing ones.
+_MOVING_READS, _STANDING_READS = 160, 10
 
 
 class Values:
@@ -38,7 +36,10 @@ class Values:
         self._open(filter(None, (named(record.name) for record in journal.all(ValueRecord))))
         self._wants: dict[str, dict[Setting[Any], dict[str, Want]]] = {}
         self._lock = threading.Lock()
-        self._turns: dict[bool, deque[tuple[Setting[Any], str]]] = {True: deque(), False: deque()}
+        self._moving, self._standing = (
+            Turns[tuple[Setting[Any], str]](n) for n in (_MOVING_READS, _STANDING_READS)
+        )
+        self._in_turns: Mapping[str, object] = {}  # the wants that those were made from
         self._tops: list[tuple[Setting[Any], str]] = []
 
     def _open(self, settings: Iterable[Setting[Any]]) -> None:
@@ -69,26 +70,20 @@ class Values:
                     setting, source, partial(self._channels[setting].update, source, new.get(setting, {}))
                 )
 
-    def verify_some(self) -> None:
+    def verify_some(self, now: float) -> None:
         """One tick's share of reading back. It skips a setting that another thread is busy with."""
+        if (wants := self._wants) is not self._in_turns:
+            if wants.get(STANDING) is not self._in_turns.get(STANDING):
+                self._standing.follow(_places(wants[STANDING]))
+            self._moving.follow(place for name in wants.keys() - {STANDING} for place in _places(wants[name]))
+            self._in_turns = wants
         due: dict[Setting[Any], set[str]] = {}
-        for setting, path in (
-            *self._tops,
-            *self._take(True, _MOVING_PER_TICK),
-            *self._take(False, _OTHERS_PER_TICK),
-        ):
+        for setting, path in (*self._tops, *self._moving.take(now), *self._standing.take(now)):
             due.setdefault(setting, set()).add(path)
         for setting, paths in due.items():
             channel = self._channels[setting]
             if not channel.lock.locked():
                 self._run(setting, "verify some", partial(channel.verify, paths))
-
-    def _take(self, moving: bool, most: int) -> list[tuple[Setting[Any], str]]:
-        turns = self._turns[moving]
-        if not turns:
-            sources = [held for source, held in self._wants.items() if (source != STANDING) == moving]
-            turns.extend((setting, path) for held in sources for setting in held for path in held[setting])
-        return [turns.popleft() for _ in range(min(most, len(turns)))]
 
     def verify_all(self, count: bool = True) -> None:
         """Reads everything back, and undoes what the journal holds but nobody wants."""
@@ -170,6 +165,10 @@ class Values:
             while channel.drifted:
                 found.append((setting.name, channel.drifted.pop()))
         return found
+
+
+def _places(held: Mapping[Setting[Any], Mapping[str, Want]]) -> list[tuple[Setting[Any], str]]:
+    return [(setting, path) for setting, paths in held.items() for path in paths]
 
 
 def _verify_all(channel: Channel, count: bool) -> None:

@@ -6,12 +6,9 @@ from contextlib import suppress
 
 import psutil
 
-from colod.apply.journal import CookieRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
+from colod.apply.journal import CookieRecord, Journal, JournalError
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.kernel import coresched
-from colod.host.kernel import process
+from colod.host.kernel import coresched, process
 from colod.model.layout import Cgroup
 
 _ROUNDS = 3

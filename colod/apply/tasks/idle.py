@@ -6,12 +6,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import TasksRecord
+from colod.apply.journal import Journal, JournalError, TasksRecord
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.kernel import ioprio
-from colod.host.kernel import process
+from colod.host.kernel import ioprio, process
 from colod.model.layout import Cgroup, is_within
 
 

@@ -6,13 +6,9 @@ from contextlib import suppress
 
 import psutil
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import MasksRecord
+from colod.apply.journal import Journal, JournalError, MasksRecord
 from colod.cpulist import format_cpus, parse_cpus
-from colod.host.kernel import cpus
-from colod.host.kernel import files
-from colod.host.kernel import process
+from colod.host.kernel import cpus, files, process
 from colod.model.layout import Cgroup
 
 _WORKQUEUES = "/sys/devices/virtual/workqueue/cpumask"

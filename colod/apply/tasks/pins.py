@@ -9,17 +9,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import PinsRecord
-from colod.host.cgroups.mounts import Cgroups
+from colod.apply.journal import Journal, JournalError, PinsRecord
 from colod.cpulist import format_cpus, parse_cpus
-from colod.host.kernel import cpus
-from colod.host.kernel import files
-from colod.host.kernel import process
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.kernel import cpus, files, process
+from colod.host.systemd.bus import Systemd, booted
 from colod.model.layout import Cgroup, is_within
-from colod.host.systemd.bus import Systemd
-from colod.host.systemd.bus import booted
 
 # BE's pins have a record of their own, since its cpuset changes far more often than any other.
 BATCH = "be"

@@ -4,12 +4,9 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from contextlib import suppress
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import ScoreRecord
+from colod.apply.journal import Journal, JournalError, ScoreRecord
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.kernel import capabilities
-from colod.host.kernel import files
+from colod.host.kernel import capabilities, files
 from colod.model.layout import Cgroup, lineage
 from colod.model.standing import SERVICE_SCORE
 

@@ -6,12 +6,9 @@ On v1 that is all that systemd runs. PID 1 moves too, so whatever starts later i
 from collections.abc import Callable
 from contextlib import suppress
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import SystemCpusetRecord
+from colod.apply.journal import Journal, JournalError, SystemCpusetRecord
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.cgroups.tree import Tree
-from colod.host.cgroups.tree import is_gone
+from colod.host.cgroups.tree import Tree, is_gone
 from colod.host.kernel import process
 from colod.model.layout import Cgroup
 

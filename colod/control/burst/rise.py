@@ -1,14 +1,17 @@
-"""Raises a throttled quota while the host has room, and takes the rise back. No I/O, no clock."""
+"""Raises a throttled quota while the host has room, and takes the rise back."""
 
 import math
 from collections.abc import Mapping
 from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
 from colod.config.burst import Burst
+from colod.core.laws import remembered
+from colod.core.readings.cpu import CpuUse, QuotaUse
 from colod.model.codecs import Quota
-from colod.core.readings.cpu import CpuUse
+from colod.model.layout import Cgroup, HostState
 
 GROWTH = 1.5  # at each look that finds the service throttled
 REST_SECONDS = 2.0  # between a cut and the next rise
@@ -17,13 +20,21 @@ _MEAN_SECONDS = 1.0
 _LEAST_CHANGE = 0.05
 
 
-class QuotaUse(msgspec.Struct, frozen=True):
-    """One cgroup that has a quota."""
+class Candidate(NamedTuple):
+    group: str
+    cgroup: Cgroup
+    factor: float
 
-    quota: Quota  # the admin's
-    most: float  # cores that it may rise to
-    throttled: bool = False  # since the last look
-    used: float = 0.0
+
+@remembered
+def candidates(host: HostState) -> dict[str, Candidate]:
+    """The cgroups that may burst, by path. The most protected group's come first."""
+    return {
+        cgroup.path: Candidate(name, cgroup, group.burst_max_factor or host.config.burst.max_factor)
+        for name, group in host.config.ranked_groups()
+        if group.cpu_burst and (layout := host.layout.groups.get(name))
+        for cgroup in (*layout.cgroups, *(job.cgroup for job in layout.jobs))
+    }
 
 
 class Rise(msgspec.Struct, frozen=True):
@@ -52,13 +63,13 @@ class Rises(msgspec.Struct, frozen=True):
 
 
 def step(
-    state: Rises, config: Burst, cpus: int, snapshot: CpuUse, samples: Mapping[str, QuotaUse]
+    state: Rises, config: Burst, cpus: int, use: CpuUse, samples: Mapping[str, QuotaUse]
 ) -> tuple[Rises, dict[str, Why]]:
     """The first of `samples` has the first claim on the room."""
     above = sum(max(0.0, sample.used - sample.quota.cores) for sample in samples.values())
-    load, now = max(0.0, snapshot.others_used - above), snapshot.time
+    load, now = max(0.0, use.others_used - above), use.time
     if state.load is not None:
-        load = state.load + (load - state.load) * min(1.0, snapshot.interval / _MEAN_SECONDS)
+        load = state.load + (load - state.load) * min(1.0, use.interval / _MEAN_SECONDS)
     left = room = max(0.0, cpus * config.host_percent / 100 - load)
     rises, moves = {}, {}
     for path, sample in samples.items():

@@ -1,196 +1,179 @@
-"""Connects capacity and load to the daemon. It only measures and tells, so it has no switches."""
+"""Works out how much batch work the host has room for, and how loaded it is. It only measures."""
 
 import math
-import time
 from array import array
-from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Mapping
 from itertools import takewhile
-from typing import Annotated, Any
+from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
-from colod.api.notifier import Notifier
-from colod.api.messages import Request, Route, Stream
-from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.host.kernel import memory
-from colod.model.layout import HostState
-from colod.model.settings import Want
+from colod.config.groups import Qos
+from colod.control.capacity import forecast, load, smoothing
+from colod.control.capacity.forecast import NOTHING, Forecast, Peaks
+from colod.control.capacity.load import SERVICES, Judgement, LoadVerdict, Use
+from colod.control.capacity.replies import Measured, Usage, capacity_reply, is_news
+from colod.control.capacity.smoothing import Peak, Span
+from colod.control.cores.standing import held
+from colod.core.controller import Controller, Decision, Inputs, Note
+from colod.core.laws import remembered
 from colod.core.readings.cpu import CpuUse
+from colod.core.readings.memory import CgroupMemory, MemoryUse
+from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
+from colod.model.layout import Cgroup, HostState
 from colod.model.status import FeatureStatus, State
-from colod.control.capacity import forecast
-from colod.control.capacity import load
-from colod.control.capacity.exclusive import IdleExclusive
-from colod.control.capacity.load import Judgement
-from colod.control.capacity.load import Use
-from colod.control.capacity.load import LoadVerdict
-from colod.control.capacity.replies import Measured
-from colod.control.capacity.replies import Usage
-from colod.control.capacity.replies import capacity_reply
-from colod.control.capacity.replies import is_news
-from colod.host.pressure import ClassSensor
-from colod.host.pressure import pressure
-from colod.control.capacity.smoothing import CpuMean
-from colod.control.capacity.smoothing import Peak
-from colod.apply.forecast import ForecastStore
 from colod.text import size_text
 
-_SAMPLE_SECONDS = 0.95  # so that a tick which is a little early does not put the sample off
+_SAMPLE_SECONDS = 0.9  # so that a tick which is a little early does not put the sample off
+_KEPT_SAMPLES = int(max(load.WINDOWS.values()) / _SAMPLE_SECONDS)
 # The first seconds hold colod's own start, which says nothing about the host.
 _START_SECONDS = 3.0
-_HEARTBEAT_SECONDS = 5.0
-_CLOSE_SECONDS = 2.0
 
 
-class _StreamQuery(msgspec.Struct, forbid_unknown_fields=True):
-    after: Annotated[int, msgspec.Meta(ge=0)] | None = None
+class SaveForecast(NamedTuple):
+    peaks: Peaks
 
 
-class OfferFeature(Feature):
+class CapacityState(msgspec.Struct, frozen=True):
+    peaks: Peaks = NOTHING
+    forecast: Forecast | None = None
+    period: tuple[float, float, float] | None = None  # when it began, and its peaks of CPU and memory so far
+    started: float = math.inf
+    spans: tuple[Span, ...] = ()
+    cpu_peak: Peak = ()
+    memory_peak: Peak = ()
+    memory: Usage = Usage(None, 0.0, 0.0)
+    history: tuple[Use, ...] = ()
+    judgement: Judgement | None = None
+    measured: Measured | None = None
+    streamed: Measured | None = None  # the last that differed enough to be sent on the stream
+
+
+class CapacityController(Controller[CapacityState]):
     name = "capacity"
+    passive = True
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._sensor = ClassSensor(context.cgroups)
-        self._store = ForecastStore(context.state_dir, context.events)
-        self._peaks = self._store.load()
-        self._forecast: forecast.Forecast | None = None
-        self._cpu_mean, self._cpu_peak, self._memory_peak = CpuMean(), Peak(), Peak()
-        self._exclusive = IdleExclusive()
-        self._started = self._period_began = math.inf
-        self._period_cpu = self._period_memory = 0.0
-        self._bell = Notifier()
-        self._history: deque[Use] = deque(maxlen=int(max(load.WINDOWS.values()) / _SAMPLE_SECONDS) + 1)
-        self._memory = Usage(None, 0.0, 0.0)
-        # The socket opens after the first tick, which sets these.
-        self._reading: Measured | None = None
-        self._told: Measured | None = None
-        self._judgement: Judgement | None = None
-        context.events.listeners.append(self._bell.ring)
+    def start(self) -> CapacityState:
+        return CapacityState()
 
-    def tick(self, host: HostState, snapshot: CpuUse, paused: bool) -> Sequence[Want]:
-        now, config, before = snapshot.time, host.config.capacity, self._reading
-        self._started = min(self._started, now)
-        calm = config.calm if now - self._started >= _START_SECONDS else 0.0
-        be, others = self._cpu_mean.add(snapshot)
-        taken = others + self._exclusive.add(host, snapshot)
-        cpu = Usage(be, others, self._cpu_peak.add(now, taken, calm))
-        if not self._history or now - self._history[-1].time >= _SAMPLE_SECONDS:
-            self._sample(host, snapshot, be, others, calm)
+    def needs(self, state: CapacityState, host: HostState, snapshot: Snapshot) -> Needs:
+        return {Source.CPU: AT_REST, Source.MEMORY: AT_REST}
+
+    def step(self, state: CapacityState, inputs: Inputs) -> Decision[CapacityState]:
+        host, snapshot, config, before = (
+            inputs.host,
+            inputs.snapshot,
+            inputs.host.config.capacity,
+            state.measured,
+        )
+        if (use := snapshot.cpu) is None or snapshot.memory is None:
+            return Decision(state)
         if before is None or before.host.config is not host.config:
-            self._forecast = forecast.forecast(self._peaks, config)
-        if now - self._started >= _START_SECONDS:
-            self._learn(host, now, taken)
-        reading = self._reading = Measured(host, cpu, self._memory, self._forecast, self._peaks.seconds)
-        if self._told is None or is_news(self._told, reading):
-            self._told = reading
-            self._bell.ring()
-        return ()
+            state = replace(state, forecast=forecast.forecast(state.peaks, config))
+        elif Source.CPU not in snapshot.fresh:
+            return Decision(state)
+        now, started, (share, exclusive) = use.time, min(state.started, use.time), _exclusive(host)
+        calm = config.calm if now - started >= _START_SECONDS else 0.0
+        spans = smoothing.slid(
+            state.spans, Span(now, use.interval, use.be_used, use.busy, use.used_by(exclusive))
+        )
+        mean = smoothing.mean(spans)
+        others = max(0.0, mean.busy - mean.be)
+        taken = others + max(0.0, share - mean.exclusive)
+        state = replace(
+            state,
+            started=started,
+            spans=spans,
+            cpu_peak=smoothing.with_value(state.cpu_peak, now, taken, calm),
+        )
 
-    def _sample(self, host: HostState, snapshot: CpuUse, be: float, others: float, calm: float) -> None:
-        now, sensor, machine = snapshot.time, self._sensor, host.machine
-        sensor.follow(host.layout)
-        held, used = sensor.memory(), max(0, machine.memory - memory.meminfo().available)
-        rest = max(0, used - sensor.known_be_memory())
-        be_memory = None if math.isnan(held[-1]) else held[-1]
-        self._memory = Usage(be_memory, rest, self._memory_peak.add(now, rest, calm))
-        cpu = load.columns([*sensor.service_cpu(snapshot), be], be + others)
-        self._history.append(Use(now, array("f", cpu), array("d", load.columns(held, used))))
-        self._judge(host, now)
+        told: list[Note] = []
+        if not state.history or now - state.history[-1].time >= _SAMPLE_SECONDS:
+            state = _judge(_sample(state, host, use, snapshot.memory, mean, calm), host, told)
+        peaks = state.peaks
+        if now - started >= _START_SECONDS:
+            state = _learn(state, host, now, taken)
+        cpu = Usage(mean.be, others, state.cpu_peak[0][1])
+        measured = Measured(host, cpu, state.memory, state.forecast, state.peaks.seconds)
+        streamed = state.streamed if state.streamed and not is_news(state.streamed, measured) else measured
+        saves = [] if state.peaks is peaks else [SaveForecast(state.peaks)]
+        return Decision(replace(state, measured=measured, streamed=streamed), actions=saves, notes=told)
 
-    def _judge(self, host: HostState, now: float) -> None:
-        config, before = host.config.load, self._judgement
-        recent = list(takewhile(lambda use: use.time > now - config.window, reversed(self._history)))
-        after = self._judgement = load.judge(config, recent, len(host.machine.cpus), host.machine.memory)
-        if before is None or after.verdict is before.verdict:
-            return
-        self._bell.ring()
-        if LoadVerdict.HOT in (before.verdict, after.verdict):
-            message = f"the host is {after.verdict}: {load.explain(config, after)}"
-            self.context.events.record("load", message, level="debug", verdict=after.verdict)
-
-    def _learn(self, host: HostState, now: float, cpu: float) -> None:
-        config = host.config.capacity
-        self._period_began = min(self._period_began, now)
-        self._period_cpu = max(self._period_cpu, cpu)
-        self._period_memory = max(self._period_memory, self._memory.others)
-        if (seconds := now - self._period_began) >= config.peak_period:
-            self._peaks = forecast.learn(self._peaks, config, seconds, self._period_cpu, self._period_memory)
-            self._forecast = forecast.forecast(self._peaks, config)
-            self._period_began, self._period_cpu, self._period_memory = now, 0.0, 0.0
-            self._store.save(self._peaks)
-
-    def capacity(self) -> dict[str, Any]:
-        assert self._reading
-        return capacity_reply(self._reading)
-
-    def load(self) -> dict[str, Any]:
-        host, history = self.context.host(), list(self._history)
-        return {
-            **self._verdict(),
-            "seconds": round(history[-1].time - history[0].time),
-            "cpu": load.summary(history, "cpu", 3),
-            "memory": load.summary(history, "memory", None),
-            "pressure": pressure(self.context.cgroups, host.layout),
-        }
-
-    def _verdict(self) -> dict[str, Any]:
-        judgement = self._judgement
-        assert judgement
-        return {
-            "verdict": judgement.verdict,
-            "reason": load.explain(self.context.host().config.load, judgement),
-            "cpu_percent": round(judgement.cpu_percent, 1),
-            "memory_percent": round(judgement.memory_percent, 1),
-        }
-
-    def routes(self) -> list[Route]:
-        return [Route("GET", "/v1/load", lambda _: self.load()), Route("GET", "/v1/stream", self._stream)]
-
-    def _stream(self, request: Request) -> Stream:
-        after, newest = request.parameters(_StreamQuery).after, self.context.events.newest
-        return Stream(self._changes(newest if after is None else min(after, newest)))
-
-    async def _changes(self, after: int) -> AsyncGenerator[dict[str, Any], None]:
-        """Each line tells the present, so nothing queues up for a slow reader."""
-        told, verdict, events = None, None, self.context.events
-        beat_due = time.monotonic() + _HEARTBEAT_SECONDS
-        with self._bell.listening() as rung:
-            while True:
-                if (current := self._verdict())["verdict"] is not verdict:
-                    verdict = current["verdict"]
-                    yield _line("load", current)
-                if self._told is not told:
-                    told = self._told
-                    yield _line("capacity", self.capacity())
-                for event in events.since(after) if events.newest > after else ():
-                    after = event.id
-                    if event.kind.startswith("evict."):
-                        yield _line("eviction", {"event": event})
-                if time.monotonic() >= beat_due:
-                    beat_due = time.monotonic() + _HEARTBEAT_SECONDS
-                    yield _line("heartbeat", {})
-                await rung(beat_due - time.monotonic())
-
-    def status(self, host: HostState) -> FeatureStatus:
-        if self._reading is None:
+    def status(self, state: CapacityState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
+        if state.measured is None or state.judgement is None:
             return FeatureStatus(State.DEGRADED, "nothing has been measured yet", "see the log")
-        reply, verdict = self.capacity(), self._verdict()["verdict"]
+        reply, verdict = capacity_reply(state.measured), state.judgement.verdict
         figures = {name: reply[name] for name in ("batch_cpu", "batch_memory", "mid_cpu", "mid_memory")}
-        figures["verdict"] = verdict
         reason = (
             f"the host is {verdict}, with room for {reply['batch_cpu']:.2f} cores "
             f"and {size_text(reply['batch_memory'])} of batch work"
         )
-        if problem := self._store.problem:
-            reason += f"; a restart would lose the forecast: {problem}"
-            return FeatureStatus(State.DEGRADED, reason, "make daemon.state_dir writable", figures)
-        return FeatureStatus(State.ACTIVE, reason, figures=figures)
-
-    def close(self) -> None:
-        self._store.flush(_CLOSE_SECONDS)
+        return FeatureStatus(State.ACTIVE, reason, figures=figures | {"verdict": verdict})
 
 
-def _line(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
-    return {"type": kind, "time": round(time.time(), 3), **fields}
+@remembered
+def _exclusive(host: HostState) -> tuple[float, list[Cgroup]]:
+    """The cores that LSE groups count as using at least, since BE can never run on theirs; and their cgroups."""
+    closed = held(host, Qos.LSE).intersection(host.machine.cpus) if host.config.cores.acts else ()
+    groups = (host.layout.groups.get(name) for name, each in host.cores.reserved.items() if each.cpus)
+    cgroups = [group.own for group in groups if group and group.own and group.qos is Qos.LSE]
+    return len(closed) * host.config.capacity.cpu_percent / 100, cgroups
+
+
+@remembered
+def _paths(host: HostState) -> list[list[str]]:
+    """Of each class of service, then of BE."""
+    groups = host.layout.service_groups()
+    services = [[c.path for group in groups if group.qos is qos for c in group.occupied] for qos in SERVICES]
+    inside = any(group.has_jobs_inside for group in host.layout.be_groups())
+    return [*services, [top.path for top in host.layout.be_tops() if inside or top is not host.layout.be]]
+
+
+def _working_set(uses: Mapping[str, CgroupMemory], paths: list[str]) -> float:
+    """NaN if a cgroup has no account of its own."""
+    return sum(max(0, uses[path].used - uses[path].cold) if path in uses else math.nan for path in paths)
+
+
+def _sample(
+    state: CapacityState, host: HostState, cpu: CpuUse, memory: MemoryUse, mean: Span, calm: float
+) -> CapacityState:
+    *services, be = _paths(host)
+    sets = [*(_working_set(memory.services, paths) for paths in services), _working_set(memory.be, be)]
+    cores = [*(sum(cpu.used.get(path, math.nan) for path in paths) for paths in services), mean.be]
+    used = max(0, host.machine.memory - memory.available)
+    rest = max(
+        0, used - memory.be_fixed
+    )  # what is not known to be BE's counts as the system's, the safe side
+    peak = smoothing.with_value(state.memory_peak, cpu.time, rest, calm)
+    use = Use(
+        cpu.time,
+        array("f", load.columns(cores, max(mean.busy, mean.be))),
+        array("d", load.columns(sets, used)),
+    )
+    usage = Usage(None if math.isnan(sets[-1]) else sets[-1], rest, peak[0][1])
+    return replace(state, memory=usage, memory_peak=peak, history=(*state.history[-_KEPT_SAMPLES:], use))
+
+
+def _judge(state: CapacityState, host: HostState, told: list[Note]) -> CapacityState:
+    config, before, now = host.config.load, state.judgement, state.history[-1].time
+    recent = list(takewhile(lambda use: use.time > now - config.window, reversed(state.history)))
+    after = load.judge(config, recent, len(host.machine.cpus), host.machine.memory)
+    if before and after.verdict is not before.verdict and LoadVerdict.HOT in (before.verdict, after.verdict):
+        told.append(
+            Note(
+                "load",
+                f"the host is {after.verdict}: {load.explain(config, after)}",
+                {"verdict": after.verdict},
+            )
+        )
+    return replace(state, judgement=after)
+
+
+def _learn(state: CapacityState, host: HostState, now: float, taken: float) -> CapacityState:
+    config, (began, cpu, memory) = host.config.capacity, state.period or (now, 0.0, 0.0)
+    cpu, memory = max(cpu, taken), max(memory, state.memory.others)
+    if now - began < config.peak_period:
+        return replace(state, period=(began, cpu, memory))
+    peaks = forecast.learn(state.peaks, config, now - began, cpu, memory)
+    return replace(state, peaks=peaks, forecast=forecast.forecast(peaks, config), period=(now, 0.0, 0.0))

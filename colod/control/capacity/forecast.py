@@ -1,4 +1,4 @@
-"""Forecasts what all but BE will need, from decaying histograms of its peaks. No I/O, no clock."""
+"""Forecasts what all but BE will need, from decaying histograms of its peaks."""
 
 import math
 from typing import Annotated, NamedTuple

@@ -1,4 +1,4 @@
-"""Sums up actual use, and judges it. No I/O, no clock."""
+"""Sums up actual use, and judges it."""
 
 import math
 from collections.abc import Sequence

@@ -1,10 +1,10 @@
-"""Turns what was measured into the capacity reply. No I/O, no clock."""
+"""Turns what was measured into the capacity reply."""
 
 from typing import Any, NamedTuple
 
 from colod.control.capacity import formula
-from colod.model.layout import HostState
 from colod.control.capacity.forecast import Forecast
+from colod.model.layout import HostState
 
 # The stream leaves out changes under this share of the host.
 _DEAD_BAND = 0.005

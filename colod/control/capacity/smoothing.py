@@ -1,43 +1,35 @@
-"""Makes capacity shrink at once and grow after calm, by holding on to peaks of use. No I/O, no clock."""
+"""Makes capacity shrink at once and grow after calm, by holding on to peaks of use."""
 
-from collections import deque
-
-from colod.core.readings.cpu import CpuUse
+from typing import NamedTuple
 
 # The kernel reports idle time in steps of 10 ms, so a single tick is too coarse.
-_MEAN_SECONDS = 1.0
+_MEAN_SECONDS = 0.95
 
 
-class CpuMean:
-    """The cores that BE and all other work used in the last second."""
+class Span(NamedTuple):
+    """Cores in use, over the `seconds` that ended at `time`."""
 
-    def __init__(self) -> None:
-        self._ticks: deque[CpuUse] = deque()
-
-    def add(self, snapshot: CpuUse) -> tuple[float, float]:
-        """Returns BE's use, and that of the rest."""
-        self._ticks.append(snapshot)
-        while self._ticks[0].time <= snapshot.time - _MEAN_SECONDS:
-            self._ticks.popleft()
-        seconds = busy = be = 0.0
-        for tick in self._ticks:
-            seconds += tick.interval
-            busy += tick.busy * tick.interval
-            be += tick.be_used * tick.interval
-        return be / seconds, max(0.0, busy - be) / seconds
+    time: float
+    seconds: float
+    be: float
+    busy: float
+    exclusive: float = 0.0  # by LSE groups
 
 
-class Peak:
-    """The highest value in a sliding window."""
+Peak = tuple[tuple[float, float], ...]  # times and values, the highest first
 
-    def __init__(self) -> None:
-        self._falling: deque[tuple[float, float]] = deque()
 
-    def add(self, now: float, value: float, window: float) -> float:
-        falling = self._falling
-        while falling and falling[-1][1] <= value:
-            falling.pop()
-        falling.append((now, value))
-        while falling[0][0] < now - window:
-            falling.popleft()
-        return falling[0][1]
+def slid(spans: tuple[Span, ...], newest: Span) -> tuple[Span, ...]:
+    """Those of the last second."""
+    return (*(span for span in spans if span.time > newest.time - _MEAN_SECONDS), newest)
+
+
+def mean(spans: tuple[Span, ...]) -> Span:
+    seconds = sum(span.seconds for span in spans)
+    be, busy, exclusive = (sum(span[field] * span.seconds for span in spans) / seconds for field in (2, 3, 4))
+    return Span(spans[-1].time, seconds, be, busy, exclusive)
+
+
+def with_value(peak: Peak, now: float, value: float, window: float) -> Peak:
+    """Keeps what can still become the highest value of a sliding window."""
+    return (*(old for old in peak if old[1] > value and old[0] >= now - window), (now, value))

@@ -1,4 +1,4 @@
-"""Decides which whole cores BE may run on, from where other work is busy. No I/O, no clock."""
+"""Decides which whole cores BE may run on, from where other work is busy."""
 
 import math
 from collections import defaultdict
@@ -10,6 +10,8 @@ import msgspec
 from colod.config import Config, Qos
 from colod.control.cores import standing
 from colod.control.cores.placement import managed_cores
+from colod.core.laws import remembered
+from colod.core.readings.cores import CoreUse
 from colod.model.layout import HostState
 from colod.model.topology import Core
 
@@ -28,7 +30,7 @@ class Why(StrEnum):
 
 
 class CoreMap(msgspec.Struct, frozen=True):
-    """What `step` needs of a host, worked out once."""
+    """What `step` needs of the host's state, worked out once."""
 
     cores: tuple[Core, ...]  # all that BE may ever run on
     nodes: dict[int, tuple[int, ...]]  # the managed CPUs of each
@@ -54,6 +56,7 @@ class AllowedCpus(msgspec.Struct, frozen=True):
     troubled: dict[int, tuple[float, Why]] = {}  # the same, with when the cause was last seen
 
 
+@remembered
 def core_map(host: HostState) -> CoreMap:
     config, topology, allowed = host.config, host.cores.topology, standing.for_batch(host)
     nodes: dict[int, tuple[int, ...]] = defaultdict(tuple)
@@ -66,11 +69,27 @@ def core_map(host: HostState) -> CoreMap:
     return CoreMap(
         tuple(cores),
         dict(nodes),
-        {cpu: name for name, reservation in reserved if config.groups[name].qos is Qos.LSR for cpu in reservation.held},
+        {
+            cpu: name
+            for name, reservation in reserved
+            if config.groups[name].qos is Qos.LSR
+            for cpu in reservation.held
+        },
         standing.smt_method(config, topology) == standing.BY_CPUSET,
         standing.guards_nodes(config, topology),
         max(1, math.ceil(len(host.machine.cpus) * config.cpu.min_percent / 100)),
     )
+
+
+def load_of(use: CoreUse, be_used: float, be_cpus: frozenset[int], services_used: float) -> Load:
+    """Where BE's time is not counted by CPU, it is shared out among `be_cpus`."""
+    if (batch := use.be) is None:
+        shared = {cpu: used for cpu, used in use.busy.items() if cpu in be_cpus}
+        part = be_used / max(sum(shared.values()), 0.01)
+        batch = {cpu: used * part for cpu, used in shared.items()}
+    others = {cpu: min(1.0, max(0.0, used - batch.get(cpu, 0.0))) for cpu, used in use.busy.items()}
+    # The CPUs that are not counted are those that BE never gets, and there all work is a service's.
+    return Load(others, services_used, None if use.services is None else others | use.services)
 
 
 def cpu_headroom(config: Config, cpus: tuple[int, ...], others: Mapping[int, float]) -> float:
@@ -113,7 +132,12 @@ def step(
 
 
 def _problems(
-    before: AllowedCpus, config: Config, core_map: CoreMap, offered: list[Core], load: Load, short_nodes: frozenset[int]
+    before: AllowedCpus,
+    config: Config,
+    core_map: CoreMap,
+    offered: list[Core],
+    load: Load,
+    short_nodes: frozenset[int],
 ) -> Iterator[tuple[Core, Why]]:
     busy = config.cores.busy_percent / 100
     serving = load.located is not None or load.services >= busy

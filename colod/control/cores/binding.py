@@ -1,4 +1,4 @@
-"""Decides whether a group's memory may be bound to the nodes of its CPUs. No I/O, no clock.
+"""Decides whether a group's memory may be bound to the nodes of its CPUs.
 
 Bound to nodes that are full, the kernel would kill the group, whatever room the other nodes have.
 """

@@ -1,11 +1,10 @@
-"""Refuses reservations that do not fit once they are counted in whole cores. No I/O."""
+"""Refuses reservations that do not fit once they are counted in whole cores."""
 
 import msgspec
 
 from colod.config import Config
 from colod.config.keys import InvalidError
-from colod.control.cores.placement import managed_cores
-from colod.control.cores.placement import place
+from colod.control.cores.placement import managed_cores, place
 from colod.cpulist import format_cpus
 from colod.model.topology import Core, Topology
 
@@ -17,7 +16,9 @@ def check_cores(config: Config, topology: Topology, present: frozenset[int]) -> 
     cores = managed_cores(config, topology)
     _check_siblings(config, cores)
     reserved = place(config, topology, {})
-    short = next((name for name, reservation in reserved.items() if len(reservation.cpus) < reservation.asked), None)
+    short = next(
+        (name for name, reservation in reserved.items() if len(reservation.cpus) < reservation.asked), None
+    )
     if short is None:
         return
     width, managed = max(len(core.cpus) for core in cores), {cpu for core in cores for cpu in core.cpus}
@@ -27,8 +28,12 @@ def check_cores(config: Config, topology: Topology, present: frozenset[int]) -> 
             held = {cpu for core in cores if not named.isdisjoint(core.cpus) for cpu in core.cpus}
             count = len(held - topology.isolated)
         else:
-            count = len(reservation.held) + -(-max(0, reservation.asked - len(reservation.held)) // width) * width
-        terms.append(f"{count} ({name}{'' if count == reservation.asked else f', which asks for {reservation.asked}'})")
+            count = (
+                len(reservation.held) + -(-max(0, reservation.asked - len(reservation.held)) // width) * width
+            )
+        terms.append(
+            f"{count} ({name}{'' if count == reservation.asked else f', which asks for {reservation.asked}'})"
+        )
     isolated = managed & topology.isolated
     cause = f"in whole cores, reservations take {' + '.join(terms)} of {len(managed - isolated)} CPUs"
     if isolated:

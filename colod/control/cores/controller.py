@@ -1,180 +1,137 @@
-"""Connects reserved cores, SMT and NUMA to the daemon."""
+"""Moves BE between cores and nodes as services get busy and fall quiet."""
 
-import time
-from collections import deque
-from collections.abc import Iterator, Sequence
-from functools import partial
+import math
 from typing import Any
 
-from colod.api.messages import Route
-from colod.config import Config, Qos
-from colod.config.cores import Cores
-from colod.host.cores import locality
-from colod.control.cores import replies
-from colod.control.cores import standing
-from colod.host.cores import sysfs
-from colod.host.cores.locality import Locality
-from colod.control.cores.steering import Steering
-from colod.cpulist import format_cpus
-from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.model.status import Problem
-from colod.model.layout import HostState
-from colod.model.settings import Want
-from colod.core.readings.cpu import CpuUse
-from colod.model.standing import Controllers, Standing
-from colod.model.status import FeatureStatus, State
-from colod.worker import Worker
+import msgspec
+from msgspec.structs import replace
+
+from colod.control.cores import allowed, lending, nodes, notes, replies, standing
+from colod.control.cores.allowed import AllowedCpus, Load
+from colod.control.cores.lending import Lending
+from colod.control.cores.nodes import Node, Shortage
+from colod.core.controller import Controller, Decision, Inputs, Note
+from colod.core.laws import remembered
+from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
+from colod.model.layout import Cgroup, HostState
+from colod.model.settings import CPUSET, CPUSET_MEMS, Want
+from colod.model.standing import CgroupControllers, Standing
+from colod.model.status import FeatureStatus
 
 _RECALL_SECONDS = 0.05
-# Every so often, this many groups have their pages and threads looked up.
-_SURVEY_SECONDS, _SURVEYED = 2.0, 4
+# The pace of what is dear to read, or only for show; and the least time between two events on BE's CPUs.
+_SLOW_SECONDS = 2.0
 
 
-class CoresFeature(Feature):
+class CoresState(msgspec.Struct, frozen=True):
+    allowed: AllowedCpus | None = None  # None while BE's CPUs are not being moved
+    load: Load = Load()
+    lending: Lending = Lending()
+    shortage: Shortage = Shortage()
+    counts_pages: bool = False  # a node is short, so it matters where BE's pages are
+    told: tuple[float, frozenset[int]] = (-math.inf, frozenset())  # when the lost cores were last told of
+
+
+@remembered
+def _is_needed(host: HostState) -> bool:
+    topology = host.cores.topology
+    return bool(host.cores.reserved) or topology.has_numa or standing.follows_load(host.config, topology)
+
+
+@remembered
+def _watched(host: HostState) -> list[Cgroup]:
+    """The services whose cores and nodes BE has to keep off, while it has jobs."""
+    watching = standing.follows_load(host.config, host.cores.topology) and host.layout.has_be_jobs
+    return [c for group in host.layout.service_groups() if watching and group.jobs for c in group.cgroups]
+
+
+class CoresController(Controller[CoresState]):
     name = "cores"
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._steering = Steering(context)
-        self._host: HostState | None = None
-        self._needed = self._polling = False
-        self._places: dict[str, Locality] = {}  # replaced whole, by the worker
-        self._turns: deque[str] = deque()
-        self._survey_due = 0.0
-        self._worker = Worker("locality")
-
-    def switches(self, config: Config) -> Cores:
-        return config.cores
-
-    def controllers(self, config: Config) -> Controllers:
-        known = self.context.host().cores.topology
-        return standing.controllers(config, known if known.cores else sysfs.topology())
+    def cgroup_controllers(self, host: HostState) -> CgroupControllers:
+        return standing.controllers(host.config, host.cores.topology)
 
     def standing(self, host: HostState) -> Standing:
         return standing.standing(host)
 
-    def batch_cpus(self) -> frozenset[int] | None:
-        """The CPUs that BE is held to now, if it is."""
-        room, host = self._steering.room, self._host
-        return room.cpus or None if room and host and self.acts(host.config) else None
+    def start(self) -> CoresState:
+        return CoresState()
 
-    def tick(self, host: HostState, snapshot: CpuUse, paused: bool) -> Sequence[Want]:
-        if host is not self._host:
-            self._follow(host)
-        if not self._needed:
-            return ()
-        if host.cores.topology.has_numa and snapshot.time >= self._survey_due:
-            self._survey_due = snapshot.time + _SURVEY_SECONDS
-            self._worker.submit(partial(self._survey, host), "survey")
-        wants = self._steering.tick(snapshot, paused, self._places)
-        if not self._polling:
-            self._poll_soon()
-        return wants
+    def needs(self, state: CoresState, host: HostState, snapshot: Snapshot) -> Needs:
+        if not _is_needed(host):
+            return {}
+        needs = {Source.CPU: AT_REST}
+        if host.cores.topology.has_numa:
+            needs |= {Source.CORES: _SLOW_SECONDS, Source.LOCALITY: _SLOW_SECONDS}
+        if _watched(host):
+            needs |= {Source.CPU: EACH_TICK, Source.CORES: EACH_TICK}
+            needs |= {Source.NODES: EACH_TICK} if allowed.core_map(host).numa else {}
+            needs |= {Source.BE_PAGES: _SLOW_SECONDS} if state.counts_pages else {}
+        if host.layout.be and lending.lenders(host):
+            borrows = bool(state.lending.lent) and host.layout.has_be_jobs
+            needs[Source.LENDERS] = _RECALL_SECONDS if borrows else EACH_TICK
+        return needs
 
-    def _follow(self, host: HostState) -> None:
-        config, topology = host.config, host.cores.topology
-        self._needed = config.cores.enabled and (
-            bool(host.cores.reserved) or topology.has_numa or standing.follows_load(config, topology)
-        )
-        if self._needed:
-            self._steering.recorder.applied = self.acts(config)
-            self._steering.follow(host)
-        else:
-            self.close()
-        self._host = host
-
-    def _poll_soon(self) -> None:
-        self._polling = bool(self._steering.lending.lent) and self._steering.has_batch
-        if self._polling:
-            self.context.alarms.after(self, _RECALL_SECONDS, self._poll)
-
-    def _poll(self) -> Sequence[Want] | None:
-        self._polling = False
-        wants = self._steering.recall(time.monotonic())
-        self._poll_soon()
-        return wants
-
-    def _survey(self, host: HostState) -> None:
-        groups = {name: group for name, group in host.layout.groups.items() if group.jobs}
-        places = {name: place for name, place in self._places.items() if name in groups}
-        if not self._turns:
-            self._turns.extend(groups)
-        due = {*[name for name in groups if name not in places][:_SURVEYED]}
-        while self._turns and len(due) < _SURVEYED:
-            due.add(self._turns.popleft())
-        for name in due & groups.keys():
-            places[name] = locality.survey(self.context.cgroups, host, groups[name])
-        self._places = places
-
-    def group_figures(self, name: str) -> dict[str, Any]:
-        return replies.group_figures(self.context.host(), name, self._places.get(name))
-
-    def routes(self) -> list[Route]:
-        def topology(_: object) -> dict[str, Any]:
-            host = self.context.host()
-            return replies.topology(host, self._steering, self._places, self.acts(host.config))
-
-        return [
-            Route("GET", "/v1/topology", topology),
-        ]
-
-    def status(self, host: HostState) -> FeatureStatus:
-        config, topology, steering = host.config, host.cores.topology, self._steering
-        smt, numa = standing.smt_method(config, topology), standing.guards_nodes(config, topology)
-        reserved, room, lent = standing.held(host, Qos.LSE, Qos.LSR), steering.room, steering.lending.lent
-        figures = {
-            "reserved_cpus": format_cpus(reserved) or None,
-            "be_cpus": format_cpus(room.cpus) if room else None,
-            "lent": sorted(lent),
-            "smt": smt,
-            "numa": numa,
-        }
-        if problems := list(self._problems(host)):
-            more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
-            return FeatureStatus(State.DEGRADED, problems[0].cause + more, problems[0].remedy, figures)
-        parts = {
-            f"CPUs {format_cpus(reserved)} are reserved": reserved,
-            "work that no group claims may still use them": reserved and not config.cores.confine_system,
-            f"BE borrows those of {', '.join(sorted(lent))}": lent,
-            f"BE is kept off services' SMT siblings by {(smt or '').replace('_', ' ')}": smt,
-            "each NUMA node keeps headroom": numa,
-        }
-        if not any(parts.values()):
-            reason = "no group reserves CPUs, and no SMT sibling or NUMA node has to be kept from BE"
-            return FeatureStatus(State.OFF, reason, figures=figures)
-        return FeatureStatus(State.ACTIVE, "; ".join(filter(parts.get, parts)), figures=figures)
-
-    def _problems(self, host: HostState) -> Iterator[Problem]:
-        for group in host.layout.service_groups():
-            reservation = host.cores.reserved.get(group.name)
-            if reservation is None and group.qos is not Qos.LS:
-                yield Problem(
-                    f"the {group.qos} group {group.name} reserves no CPUs, so it runs as LS",
-                    f"set groups.{group.name}.cpus",
-                )
-            if reservation and len(reservation.cpus) < reservation.asked:
-                yield Problem(
-                    f"group {group.name} has {len(reservation.cpus)} of the {reservation.asked} CPUs that it asks for, "
-                    "because CPUs are offline",
-                    "bring them online, or change the reservation",
-                )
-            for job in (job for job in group.jobs if reservation and group.own and job.cgroup in group.in_place):
-                yield Problem(
-                    f"{job.name} runs outside group {group.name}'s slice, and so not on its reserved cores",
-                    "start it with the --cgroup-parent that the group's notes give"
-                    if job.container
-                    else f"run `colodctl drop-ins --install`, and restart {job.cgroup.unit}",
-                )
-        yield from host.cores.problems
-        if failure := self._worker.failure:
-            yield Problem(failure, "see the log, and report it as a bug")
-        if problem := self._steering.meter.problem:
-            yield Problem(
-                f"{problem}, so where services are busy is only estimated",
-                "allow perf_event_open, and mount perf_event on cgroup v2",
+    def step(self, state: CoresState, inputs: Inputs) -> Decision[CoresState]:
+        host, snapshot, now = inputs.host, inputs.snapshot, inputs.snapshot.time
+        if not _is_needed(host):
+            return Decision(CoresState())
+        config, core_map, top, load = host.config, allowed.core_map(host), host.layout.be, state.load
+        if snapshot.cores and snapshot.cpu and Source.CORES in snapshot.fresh:
+            be_cpus = state.allowed.cpus if state.allowed else frozenset(host.machine.cpus)
+            load = allowed.load_of(
+                snapshot.cores, snapshot.cpu.be_used, be_cpus, snapshot.cpu.used_by(_watched(host))
             )
+        if top is None or not (core_map.smt or core_map.numa or host.cores.reserved):
+            return Decision(CoresState(load=load))
 
-    def close(self) -> None:
-        self._steering.rest()
-        self._steering.meter.follow(None, (), frozenset())
+        lent = lending.step(state.lending, config.cores, lending.lenders(host), now, snapshot.lenders or {})
+        told = list(notes.lent(host, state.lending, lent, snapshot.lenders or {}))
+        state = _watch_nodes(replace(state, load=load, lending=lent), host, snapshot, told)
+        acting_on = load if _watched(host) else Load()
+        decided = allowed.step(
+            state.allowed or AllowedCpus(),
+            config,
+            core_map,
+            now,
+            acting_on,
+            lent.lent,
+            state.shortage.avoided,
+        )
+        if now - state.told[0] >= _SLOW_SECONDS and (lost := notes.lost_cores(decided)) != state.told[1]:
+            told.append(notes.moved(core_map, decided, acting_on))
+            state = replace(state, told=(now, lost))
+
+        wants, emptied = [], state.shortage.emptied
+        if decided.cpus and "cpuset" in host.machine.controllers:
+            wants.append(Want(top, CPUSET, decided.cpus, "the cores that services leave"))
+            if emptied and (left := host.cores.topology.memory_nodes - emptied):
+                wants.append(Want(top, CPUSET_MEMS, left, "a service's node is short of memory"))
+        return Decision(replace(state, allowed=decided), wants, notes=told)
+
+    def status(self, state: CoresState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
+        return replies.status(host, state.allowed, state.lending.lent, snapshot.cores)
+
+    def group_figures(
+        self, state: CoresState, host: HostState, snapshot: Snapshot, group: str
+    ) -> dict[str, Any]:
+        return replies.group_figures(host, group, (snapshot.locality or {}).get(group))
+
+
+def _watch_nodes(state: CoresState, host: HostState, snapshot: Snapshot, told: list[Note]) -> CoresState:
+    if not (snapshot.nodes and _watched(host) and allowed.core_map(host).numa):
+        return replace(state, shortage=Shortage(), counts_pages=False)
+    serving: set[int] = set()
+    for group in host.layout.service_groups():
+        place = (snapshot.locality or {}).get(group.name) or host.cores.reserved.get(group.name)
+        serving |= place.nodes if place and group.jobs else set()
+    seen = {
+        number: Node(each.usable, each.headroom, number in serving) for number, each in snapshot.nodes.items()
+    }
+    short = bool(state.shortage.short_at) or any(nodes.is_short(host.config, node) for node in seen.values())
+    if short and snapshot.be_pages is None:
+        return replace(state, counts_pages=True)
+    pages = snapshot.be_pages.anonymous if snapshot.be_pages else {}
+    shortage = nodes.step(state.shortage, host.config, snapshot.time, seen, pages)
+    told += notes.closed_nodes(host.config, state.shortage, shortage, seen)
+    return replace(state, shortage=shortage, counts_pages=short)

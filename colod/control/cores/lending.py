@@ -1,10 +1,13 @@
-"""Decides which LSR groups are quiet enough for BE to borrow their cores. No I/O, no clock."""
+"""Decides which LSR groups are quiet enough for BE to borrow their cores."""
 
 from collections.abc import Mapping
 
 import msgspec
 
 from colod.config.cores import Cores
+from colod.config.groups import Qos
+from colod.core.laws import remembered
+from colod.model.layout import HostState
 from colod.model.topology import CoreReservation
 
 # However large the group, one busy thread has to count.
@@ -16,12 +19,26 @@ class Lending(msgspec.Struct, frozen=True):
     lent: frozenset[str] = frozenset()
 
 
+@remembered
+def lenders(host: HostState) -> dict[str, CoreReservation]:
+    """The LSR groups that have CPUs."""
+    return {
+        name: each
+        for name, each in host.cores.reserved.items()
+        if host.config.groups[name].qos is Qos.LSR and each.cpus
+    }
+
+
 def quiet_cores(config: Cores, reservation: CoreReservation) -> float:
     return min(_MOST_QUIET_CORES, len(reservation.cpus) * config.quiet_percent / 100)
 
 
 def step(
-    before: Lending, config: Cores, reserved: Mapping[str, CoreReservation], now: float, used: Mapping[str, float]
+    before: Lending,
+    config: Cores,
+    reserved: Mapping[str, CoreReservation],
+    now: float,
+    used: Mapping[str, float],
 ) -> Lending:
     """`reserved` are the LSR groups'. A group that is new, or whose use is unknown, counts as busy."""
     busy_at = {}

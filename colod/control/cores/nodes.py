@@ -1,4 +1,4 @@
-"""Keeps BE's memory off a service's NUMA node that is running short. No I/O, no clock.
+"""Keeps BE's memory off a service's NUMA node that is running short.
 
 Taking a node from BE's `cpuset.mems` moves BE's pages to the other nodes, so it is done only if they have
 room. Otherwise BE loses the node's CPUs, and the kernel then takes BE's new pages from where it runs.

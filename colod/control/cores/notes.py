@@ -1,24 +1,17 @@
-"""Puts what BE gains and loses on record, with the numbers behind it, at a rate that can be stored."""
+"""Tells of the cores and nodes that BE gains and loses, with the numbers behind it."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from colod.config import Config
-from colod.control.cores import lending
-from colod.control.cores import nodes
+from colod.control.cores import lending, nodes
+from colod.control.cores.allowed import AllowedCpus, CoreMap, Load, Why
 from colod.control.cores.lending import Lending
-from colod.control.cores.nodes import Node
-from colod.control.cores.nodes import Shortage
-from colod.control.cores.allowed import CoreMap
-from colod.control.cores.allowed import Load
-from colod.control.cores.allowed import AllowedCpus
-from colod.control.cores.allowed import Why
+from colod.control.cores.nodes import Node, Shortage
+from colod.core.controller import Note, act_note
 from colod.cpulist import format_cpus
-from colod.events import Events
 from colod.model.layout import HostState
 from colod.text import size_text
 
-_MOVES_SECONDS = 2.0
 _CAUSES = {
     Why.SMT: "a service is busy on their cores",
     Why.NODE_CPU: "their node has no CPU headroom for them",
@@ -26,69 +19,62 @@ _CAUSES = {
 }
 
 
-class Recorder:
-    def __init__(self, events: Events) -> None:
-        self.applied = True  # False while the feature only observes
-        self._events = events
-        self._closed: dict[int, Why] = {}
-        self._closed_at = -math.inf
-
-    def _record(self, kind: str, verb: str, past: str, rest: str, **data: object) -> None:
-        message = f"{past if self.applied else f'would {verb}'} {rest}"
-        self._events.record(f"cores.{kind}", message, level="debug", applied=self.applied, **data)
-
-    def lending(self, host: HostState, before: Lending, after: Lending, used: Mapping[str, float]) -> None:
-        for name in sorted((before.lent ^ after.lent) & host.cores.reserved.keys()):
-            reservation, cores = host.cores.reserved[name], used.get(name)
-            quiet, cpus = lending.quiet_cores(host.config.cores, reservation), format_cpus(reservation.held)
-            use = "its use is unknown" if cores is None else f"it uses {cores:.2f} cores"
-            words = ("lend", "lend", "lent") if name in after.lent else ("recall", "take back", "took back")
-            self._record(
-                *words,
-                f"{name}'s CPUs {cpus} {'to' if name in after.lent else 'from'} BE: "
-                f"{use}, and is quiet below {quiet:.2f}",
-                group=name,
-                cpus=cpus,
-                used=None if cores is None else round(cores, 3),
-                quiet_below=round(quiet, 3),
-            )
-
-    def room(self, now: float, core_map: CoreMap, room: AllowedCpus, load: Load) -> None:
-        if now - self._closed_at < _MOVES_SECONDS:
-            return
-        closed = {first: why for first, why in room.closed.items() if why in _CAUSES}
-        if closed.keys() == self._closed.keys():
-            return
-        self._closed, self._closed_at = closed, now
-        lost = {
-            why: [cpu for core in core_map.cores if closed.get(core.cpus[0]) is why for cpu in core.cpus]
-            for why in _CAUSES
-        }
-        parts = [
-            f"not {format_cpus(cpus)}, as {_CAUSES[why]} "
-            f"(other work uses {sum(load.others.get(cpu, 0.0) for cpu in cpus):.2f} of them)"
-            for why, cpus in lost.items()
-            if cpus
-        ]
-        self._record(
-            "move",
-            "give",
-            "gave",
-            "; ".join([f"BE the CPUs {format_cpus(room.cpus)}", *parts]),
-            cpus=format_cpus(room.cpus),
-            services_used=round(load.services, 3),
-            **{why.value: format_cpus(cpus) for why, cpus in lost.items()},
+def lent(host: HostState, before: Lending, after: Lending, used: Mapping[str, float]) -> Iterator[Note]:
+    for name in sorted((before.lent ^ after.lent) & host.cores.reserved.keys()):
+        reservation, cores = host.cores.reserved[name], used.get(name)
+        quiet, cpus = lending.quiet_cores(host.config.cores, reservation), format_cpus(reservation.held)
+        use = "its use is unknown" if cores is None else f"it uses {cores:.2f} cores"
+        words = (
+            ("cores.lend", "lend", "lent")
+            if name in after.lent
+            else ("cores.recall", "take back", "took back")
+        )
+        yield act_note(
+            *words,
+            f"{name}'s CPUs {cpus} {'to' if name in after.lent else 'from'} BE: {use}, and is quiet below {quiet:.2f}",
+            group=name,
+            cpus=cpus,
+            used=None if cores is None else round(cores, 3),
+            quiet_below=round(quiet, 3),
         )
 
-    def shortage(self, config: Config, before: Shortage, after: Shortage, seen: Mapping[int, Node]) -> None:
-        for number, node in seen.items():
-            old, new = ((number in each.emptied, number in each.avoided) for each in (before, after))
-            if old == new:
-                continue
-            what = "memory" if new[0] else "CPUs" if new[1] else None
-            words = ("node.close", "close", "closed") if what else ("node.open", "open", "opened")
-            reserve = nodes.reserve(config, node)
-            self._record(
+
+def lost_cores(allowed: AllowedCpus) -> frozenset[int]:
+    """Those that are closed for their load, each by its first CPU."""
+    return frozenset(first for first, why in allowed.closed.items() if why in _CAUSES)
+
+
+def moved(core_map: CoreMap, allowed: AllowedCpus, load: Load) -> Note:
+    lost = {
+        why: [cpu for core in core_map.cores if allowed.closed.get(core.cpus[0]) is why for cpu in core.cpus]
+        for why in _CAUSES
+    }
+    parts = [
+        f"not {format_cpus(cpus)}, as {_CAUSES[why]} "
+        f"(other work uses {sum(load.others.get(cpu, 0.0) for cpu in cpus):.2f} of them)"
+        for why, cpus in lost.items()
+        if cpus
+    ]
+    return act_note(
+        "cores.move",
+        "give",
+        "gave",
+        "; ".join([f"BE the CPUs {format_cpus(allowed.cpus)}", *parts]),
+        cpus=format_cpus(allowed.cpus),
+        services_used=round(load.services, 3),
+        **{why.value: format_cpus(cpus) for why, cpus in lost.items()},
+    )
+
+
+def closed_nodes(
+    config: Config, before: Shortage, after: Shortage, seen: Mapping[int, Node]
+) -> Iterator[Note]:
+    for number, node in seen.items():
+        old, new = ((number in each.emptied, number in each.avoided) for each in (before, after))
+        if old != new:
+            what, reserve = "memory" if new[0] else "CPUs" if new[1] else None, nodes.reserve(config, node)
+            words = ("cores.node.close", "close", "closed") if what else ("cores.node.open", "open", "opened")
+            yield act_note(
                 *words,
                 f"{f'the {what} of ' if what else ''}node {number} to BE: its headroom is "
                 f"{size_text(node.headroom)}, against a reserve of {size_text(reserve)}",

@@ -1,4 +1,4 @@
-"""Gives each LSE and LSR group whole physical cores. No I/O, no clock."""
+"""Gives each LSE and LSR group whole physical cores."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -7,9 +7,7 @@ import msgspec
 
 from colod.config import Config
 from colod.config.cores import Placement
-from colod.model.topology import Core
-from colod.model.topology import CoreReservation
-from colod.model.topology import Topology
+from colod.model.topology import Core, CoreReservation, Topology
 
 
 class Choice(msgspec.Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""The cpusets that hold whatever the load. No I/O."""
+"""The cpusets that hold whatever the load."""
 
 from collections.abc import Iterator
 
@@ -6,7 +6,7 @@ from colod.config import Config, Qos
 from colod.config.cores import Smt
 from colod.model.layout import HostState
 from colod.model.settings import CPUSET, CPUSET_MEMS, CPUSET_MIGRATE, Property, Want
-from colod.model.standing import Controllers, Standing
+from colod.model.standing import CgroupControllers, Standing
 from colod.model.topology import Topology
 
 CORE_SCHEDULING, BY_CPUSET = "core_scheduling", "cpuset"
@@ -40,18 +40,25 @@ def follows_load(config: Config, topology: Topology) -> bool:
     return smt_method(config, topology) == BY_CPUSET or guards_nodes(config, topology)
 
 
-def controllers(config: Config, topology: Topology) -> Controllers:
+def controllers(config: Config, topology: Topology) -> CgroupControllers:
     names = frozenset({"cpuacct", "cpuset"} if config.cores.acts else {"cpuacct"})
     if reserves(config):
-        return Controllers(names, names)
-    return Controllers(names, frozenset({"cpuacct"})) if follows_load(config, topology) else Controllers()
+        return CgroupControllers(names, names)
+    return (
+        CgroupControllers(names, frozenset({"cpuacct"}))
+        if follows_load(config, topology)
+        else CgroupControllers()
+    )
 
 
 def held(host: HostState, *classes: Qos) -> frozenset[int]:
     """The CPUs that groups of these classes hold."""
     reserved = host.cores.reserved.items()
     return frozenset(
-        cpu for name, reservation in reserved if host.config.groups[name].qos in classes for cpu in reservation.held
+        cpu
+        for name, reservation in reserved
+        if host.config.groups[name].qos in classes
+        for cpu in reservation.held
     )
 
 

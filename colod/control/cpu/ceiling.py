@@ -1,4 +1,4 @@
-"""BE's CPU ceiling: cut at once, give back slowly, keep a floor. No I/O, no clock."""
+"""BE's CPU ceiling: cut at once, give back slowly, keep a floor."""
 
 import msgspec
 
@@ -34,23 +34,23 @@ class CpuCeiling(msgspec.Struct, frozen=True):
 
 
 def step(
-    state: CpuCeiling | None, config: Cpu, cpus: int, snapshot: CpuUse, threshold_percent: float
+    state: CpuCeiling | None, config: Cpu, cpus: int, use: CpuUse, threshold_percent: float
 ) -> CpuCeiling:
-    window = _slide(state, cpus, snapshot)
+    window = _slide(state, cpus, use)
     others = sum(seconds * used for seconds, used in window) / sum(seconds for seconds, _ in window)
     target = steady_ceiling(config, cpus, others, threshold_percent)
     if state is None:
         return CpuCeiling(target, target, others, window)
-    regained = cpus * config.recover_percent / 100 * min(snapshot.interval, WINDOW_SECONDS)
+    regained = cpus * config.recover_percent / 100 * min(use.interval, WINDOW_SECONDS)
     ramp = max(floor(config, cpus), min(target, state.ramp + regained))
     at_floor = ramp == floor(config, cpus)
     moved = at_floor or abs(ramp - state.cores) > max(_DEAD_BAND_CORES, cpus * _DEAD_BAND_SHARE)
     return CpuCeiling(ramp if moved else state.cores, ramp, others, window)
 
 
-def _slide(state: CpuCeiling | None, cpus: int, snapshot: CpuUse) -> tuple[tuple[float, float], ...]:
-    sample = (snapshot.interval, snapshot.others_used)
-    if state is None or snapshot.others_used > state.others_used + max(_SPIKE_CORES, cpus * _SPIKE_SHARE):
+def _slide(state: CpuCeiling | None, cpus: int, use: CpuUse) -> tuple[tuple[float, float], ...]:
+    sample = (use.interval, use.others_used)
+    if state is None or use.others_used > state.others_used + max(_SPIKE_CORES, cpus * _SPIKE_SHARE):
         return (sample,)
     window = (*state.window, sample)
     while sum(seconds for seconds, _ in window[1:]) >= WINDOW_SECONDS:

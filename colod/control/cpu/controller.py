@@ -1,241 +1,213 @@
-"""Connects the CPU controllers to the daemon and the probes."""
+"""Holds BE to a CPU ceiling, which follows a fixed threshold or the probes' alarms."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
 from typing import Any
 
+import msgspec
+from msgspec.structs import replace
+
 from colod.config import Config
-from colod.config.cpu import Cpu, Mode
-from colod.control.cpu import ceiling
-from colod.control.cpu import cpi
-from colod.control.cpu import feedback
-from colod.control.cpu import relief
-from colod.control.cpu import standing
+from colod.config.cpu import Mode
+from colod.control.cores.controller import CoresController
+from colod.control.cpu import ceiling, cpi, feedback, notes, relief, standing
 from colod.control.cpu.ceiling import CpuCeiling
 from colod.control.cpu.cpi import Cpi
-from colod.control.cpu.feedback import WHOLE_MACHINE
-from colod.control.cpu.feedback import Feedback
-from colod.control.cpu.plan import CEILING
-from colod.control.cpu.plan import CpuPlan
-from colod.control.cpu.plan import plan
-from colod.control.cpu.notes import Recorder
-from colod.groups.refused_quotas import RefusedQuotas
+from colod.control.cpu.feedback import WHOLE_MACHINE, Cut, Feedback
+from colod.control.cpu.plan import CEILING, CpuPlan, plan
 from colod.control.cpu.relief import Relief
-from colod.cpulist import format_cpus
-from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.model.settings import Want
+from colod.control.probes.controller import why_blind
+from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
 from colod.core.readings.cpu import CpuUse
-from colod.model.standing import Controllers, Standing
-from colod.model.status import FeatureStatus, State
-from colod.control.probes.controller import ProbesFeature
 from colod.core.readings.probes import Alarm
+from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
+from colod.cpulist import format_cpus
+from colod.model.layout import HostState
+from colod.model.standing import CgroupControllers, Standing
+from colod.model.status import FeatureStatus, State
 
 # Moving every BE thread to other CPUs and back is too slow for a shorter cut, so that is made by quota.
 _SHORTEST_CPUSET_CUT_SECONDS = 0.5
 
 
-def _used(group: GroupLayout, snapshot: CpuUse) -> float:
-    return sum(snapshot.used.get(cgroup.path, 0.0) for cgroup in group.cgroups)
+class CpuState(msgspec.Struct, frozen=True):
+    config: Config | None = None
+    fixed: CpuCeiling | None = None  # kept up to date in either mode, to fall back on
+    feedback: Feedback | None = None  # None while the threshold is fixed
+    blind: str | None = None  # why it is, against the config's wish
+    cpi: Cpi = Cpi()
+    relief: Relief | None = None  # while it lasts
+    last_relief: Relief | None = None
+    throttled_at: float = -math.inf
+    threshold: float | None = None
+    cores: float | None = None
+    plan: CpuPlan = CpuPlan()
+    cuts: int = 0  # on alarms, since colod started
+    told: tuple[float, float] | None = None  # when an event last gave the fixed ceiling, and its cores
+    untold_cuts: tuple[Cut, ...] = ()
+    cuts_told_at: float = -math.inf
 
 
-class CpuFeature(Feature):
+class CpuController(Controller[CpuState]):
     name = "cpu"
 
-    def __init__(
-        self,
-        context: Context,
-        probes: ProbesFeature,
-        batch_cpus: Callable[[], frozenset[int] | None] = lambda: None,
-    ) -> None:
-        """`batch_cpus` gives the CPUs that reserved cores, SMT and NUMA leave to BE, if they hold it."""
-        super().__init__(context)
-        self._batch_cpus = batch_cpus
-        self._probes = probes
-        probes.on_alarms = self._on_alarms
-        self._recorder = Recorder(context.events)
-        self._refused = RefusedQuotas(context)
-        self._cuts = 0
-        self._wake_at: float | None = None
-        self._rest()
-
-    def _rest(self) -> None:
-        self._latest: tuple[HostState, CpuUse] | None = None
-        self._fixed: CpuCeiling | None = None  # kept up to date in either mode, to fall back on
-        self._feedback: Feedback | None = None  # None while the threshold is fixed
-        self._blind: str | None = None  # why it is, against the config's wish
-        self._cpi = Cpi()
-        self._relief: Relief | None = None
-        self._relieved = False
-        self._throttled_at = -math.inf
-        self._plan = CpuPlan()
-        self._threshold: float | None = None
-        self._cores: float | None = None
-
-    def switches(self, config: Config) -> Cpu:
-        return config.cpu
-
-    def controllers(self, config: Config) -> Controllers:
-        return standing.controllers(config)
+    def cgroup_controllers(self, host: HostState) -> CgroupControllers:
+        return standing.controllers(host.config)
 
     def standing(self, host: HostState) -> Standing:
         return standing.standing(host)
 
-    def tick(self, host: HostState, snapshot: CpuUse, paused: bool) -> Sequence[Want]:
-        config, cpus = host.config.cpu, len(host.machine.cpus)
-        self._recorder.flush_cuts(snapshot.time, ceiling.floor(config, cpus))
-        self._recorder.applied = self.acts(host.config)
-        if self.acts(host.config):
-            self._refused.tick(host, snapshot.time)
-        if paused or not config.enabled or host.layout.be is None:
-            self._rest()
-            self._recorder.no_fixed_ceiling()
-            return ()
-        self._choose_mode(host)
-        self._latest = host, snapshot
-        fixed = self._fixed = ceiling.step(self._fixed, config, cpus, snapshot, config.threshold_percent)
-        if self._feedback and not self._relieved:
-            self._step_cpi(host, snapshot)
-        if relief.binds(self._plan.quotas, snapshot):
-            self._throttled_at = snapshot.time
-        wants = self._decide(snapshot.time)
-        if self._feedback or self._relieved:
-            self._recorder.no_fixed_ceiling()
-        else:
-            where = f" on CPUs {format_cpus(self._plan.choice.cpus)}" if self._plan.choice else ""
-            self._recorder.fixed_ceiling(fixed, snapshot, cpus, config.threshold_percent, where)
-        return wants
+    def start(self) -> CpuState:
+        return CpuState()
 
-    def _choose_mode(self, host: HostState) -> None:
-        config = host.config.cpu
-        blind = self._probes.blind if config.mode is Mode.FEEDBACK else None
-        if blind != self._blind:
-            self._blind = blind
-            if config.mode is Mode.FEEDBACK:
-                self._recorder.mode(blind, config.threshold_percent)
-        if blind or config.mode is Mode.THRESHOLD:
-            self._feedback, self._cpi = None, Cpi()
-        elif self._feedback is None:
-            self._feedback = Feedback()
-        elif self._latest and self._latest[0].config is not host.config:
-            self._feedback = feedback.forget(self._feedback, {g.name for g in host.layout.service_groups()})
-            self._cpi = cpi.forget(
-                self._cpi, {g.name for g in host.layout.service_groups()}, set(host.config.be_groups())
-            )
+    def needs(self, state: CpuState, host: HostState, snapshot: Snapshot) -> Needs:
+        """While no ceiling lasts, an alarm is all that calls for haste."""
+        cut = state.feedback.cut if state.feedback else None
+        lasts = state.cores is not None and (cut is None or cut.span > host.config.daemon.tick)
+        needs = {Source.CPU: EACH_TICK if (lasts or state.cpi.caps) and host.layout.has_be_jobs else AT_REST}
+        return needs | {Source.PROBES: AT_REST} if host.config.probes.enabled else needs
 
-    def _step_cpi(self, host: HostState, snapshot: CpuUse) -> None:
-        groups = host.layout.groups
-        counted = {n: c for n, c in self._probes.counted.items() if n in groups and groups[n].qos.is_service}
-        batch = {g.name: _used(g, snapshot) for g in host.layout.be_groups() if g.jobs} if counted else {}
+    def step(self, state: CpuState, inputs: Inputs) -> Decision[CpuState]:
+        host, snapshot, now = inputs.host, inputs.snapshot, inputs.snapshot.time
+        config, cpus, use = host.config.cpu, len(host.machine.cpus), snapshot.cpu
+        if use is None or host.layout.be is None:
+            return self.rest(state, host, now)
+        told: list[Note] = []
+        state = _choose_mode(state, host, why_blind(host.config, snapshot.probes), told)
+        if Source.CPU in snapshot.fresh or state.fixed is None:
+            fixed = ceiling.step(state.fixed, config, cpus, use, config.threshold_percent)
+            throttled_at = now if relief.binds(state.plan.quotas, use) else state.throttled_at
+            state = replace(state, fixed=fixed, throttled_at=throttled_at)
+        if state.feedback and not state.relief:
+            state = _follow_cpi(state, inputs, use, told)
+        alarms = [harm.evidence for harm in inputs.harm if isinstance(harm.evidence, Alarm)]
+        if alarms and host.config.probes.acts:
+            state = _answer(state, host, use, now, alarms, told)
+        state, wake = _decide(state, inputs, use)
+        if Source.CPU in snapshot.fresh:  # a cut on an alarm waits for no event
+            state = _tell(state, host, use, told)
+        ceilings = [Ceiling("cpu", None, "cores", cpus, state.cores)]
+        return Decision(state, state.plan.wants, notes=told, ceilings=ceilings, wake=wake)
+
+    def rest(self, state: CpuState, host: HostState, now: float) -> Decision[CpuState]:
         floor = ceiling.floor(host.config.cpu, len(host.machine.cpus))
-        self._cpi, decisions = cpi.step(self._cpi, snapshot.time, counted, batch, floor)
-        for decision in decisions:
-            self._recorder.cpi(decision)
+        told = [notes.alarm_cuts(state.untold_cuts, now, floor)] if state.untold_cuts else []
+        return Decision(CpuState(cuts=state.cuts), notes=told)
 
-    def _on_alarms(self, alarms: Sequence[Alarm]) -> None:
-        for alarm in alarms:
-            if alarm.on_lock and (granted := relief.grant(self._relief, alarm, self._throttled_at)):
-                self._relief = granted
-                self.context.alarms.after(self, 0, self._decide_now)
-                self._recorder.relief(granted)
-        alarms = [alarm for alarm in alarms if not alarm.on_lock]
-        if not (self._feedback and self._latest) or self._relieved:
-            return
-        (host, snapshot), before = self._latest, self._feedback
-        groups = host.layout.groups
-        used = {a.group: _used(groups[a.group], snapshot) for a in alarms if a.group in groups}
-        if not any(group.jobs for group in host.layout.be_groups()):
-            return  # schedstat suspects BE even when there is none
-        after = self._feedback = feedback.step(before, host.config.cpu, time.monotonic(), alarms, used)
-        if after.cut is not before.cut:
-            self.context.alarms.after(self, 0, self._decide_now)
-            if after.cut:
-                self._cuts += 1
-                self._recorder.cut(after.cut)
-        if after.hold_offs is not before.hold_offs:
-            for name, hold_off in after.hold_offs.items():
-                if hold_off is not before.hold_offs.get(name):
-                    self._recorder.hold_off(hold_off)
-
-    def _decide_now(self) -> Sequence[Want]:
-        wants = self._decide(now := time.monotonic())
-        self.context.tape.put("cpu", now, self._cores)
-        return wants
-
-    @property
-    def ceiling(self) -> float | None:
-        """In cores, as last decided."""
-        return self._cores
-
-    def _decide(self, now: float) -> Sequence[Want]:
-        if not (self._latest and self._fixed):
-            return ()
-        (host, snapshot), state = self._latest, self._feedback
-        config, cpus, brief = host.config.cpu, len(host.machine.cpus), False
-        self._relieved = self._relief is not None and now < self._relief.until
-        if self._relieved:
-            self._threshold, self._cores, self._plan = WHOLE_MACHINE, None, CpuPlan()
-            return ()
-        if state is None:
-            self._threshold, self._cores = config.threshold_percent, self._fixed.cores
-        else:
-            self._threshold, self._cores = feedback.threshold(state, config, now), None
-            if state.cut and self._threshold < WHOLE_MACHINE:
-                self._cores = ceiling.steady_ceiling(config, cpus, self._fixed.others_used, self._threshold)
-                brief = state.cut.span < _SHORTEST_CPUSET_CUT_SECONDS
-            self._wake(now, feedback.next_change(state, now))
-        self._plan = plan(
-            self._plan,
-            host,
-            snapshot,
-            self._cores,
-            CEILING,
-            self._cpi.caps,
-            brief,
-            self._batch_cpus(),
-        )
-        return self._plan.wants
-
-    def _wake(self, now: float, seconds: float | None) -> None:
-        """Has `_decide` called by then, unless an earlier call is already due."""
-        if seconds is not None and not (self._wake_at and now < self._wake_at <= now + seconds + 0.001):
-            self._wake_at = now + seconds
-            self.context.alarms.after(self, seconds, self._decide_now)
-
-    def status(self, host: HostState) -> FeatureStatus:
-        config, cpus, blind = host.config.cpu, len(host.machine.cpus), self._blind
-        cores, threshold, choice, caps = self._cores, self._threshold, self._plan.choice, self._cpi.caps
+    def status(self, state: CpuState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
+        config, cpus, cores, caps = host.config.cpu, len(host.machine.cpus), state.cores, state.cpi.caps
         figures: dict[str, Any] = {
             "policy": config.policy,
             "mode": config.mode,
             "idle_class": standing.idle_class(host),
-            "threshold_percent": round(threshold or config.threshold_percent, 1),
-            "threshold_fixed": self._feedback is None,
+            "threshold_percent": round(state.threshold or config.threshold_percent, 1),
+            "threshold_fixed": state.feedback is None,
             "ceiling": None if cores is None else round(cores, 3),
-            "cpus": format_cpus(choice.cpus) if choice else None,
-            "alarm_cuts": self._cuts,
+            "cpus": format_cpus(state.plan.choice.cpus) if state.plan.choice else None,
+            "alarm_cuts": state.cuts,
             "cpi_caps": {name: round(cap, 3) for name, cap in caps.items()},
         }
         if host.layout.be is None:
             return FeatureStatus(State.ACTIVE, "there is no BE group to hold back", figures=figures)
         reason = "BE has no ceiling" if cores is None else f"BE's ceiling is {cores:.2f} of {cpus} cores"
-        if self._relieved:
+        if state.relief:
             reason += " for now, because its quota seemed to stall a service on a kernel lock"
             remedy = "keep batch jobs out of that service's files and directories; see `colodctl events`"
             return FeatureStatus(State.DEGRADED, reason, remedy, figures)
         if caps:
             reason += f"; for a service's CPI, {', '.join(sorted(caps))} is capped"
-        if blind:
-            reason += f"; the threshold is fixed, because {blind}"
-        elif self._feedback:
+        if state.blind:
+            reason += f"; the threshold is fixed, because {state.blind}"
+        elif state.feedback:
             reason += "; probes move the threshold"
         return FeatureStatus(State.ACTIVE, reason, figures=figures)
 
-    def close(self) -> None:
-        if self._latest:
-            host, _ = self._latest
-            floor = ceiling.floor(host.config.cpu, len(host.machine.cpus))
-            self._recorder.flush_cuts(time.monotonic(), floor, at_once=True)
+
+def _choose_mode(state: CpuState, host: HostState, blind: str | None, told: list[Note]) -> CpuState:
+    config = host.config.cpu
+    if config.mode is Mode.THRESHOLD:
+        return replace(state, feedback=None, cpi=Cpi(), blind=None)
+    if blind != state.blind:
+        told.append(notes.mode(blind, config.threshold_percent))
+    if blind:
+        return replace(state, feedback=None, cpi=Cpi(), blind=blind)
+    if state.feedback and state.config is host.config:
+        return state
+    services = {group.name for group in host.layout.service_groups()}
+    return replace(
+        state,
+        config=host.config,
+        blind=None,
+        feedback=feedback.forget(state.feedback or Feedback(), services),
+        cpi=cpi.forget(state.cpi, services, set(host.config.be_groups())),
+    )
+
+
+def _follow_cpi(state: CpuState, inputs: Inputs, use: CpuUse, told: list[Note]) -> CpuState:
+    host, snapshot, groups = inputs.host, inputs.snapshot, inputs.host.layout.groups
+    new = snapshot.probes.counted if snapshot.probes and Source.PROBES in snapshot.fresh else {}
+    counted = {name: each for name, each in new.items() if name in groups and groups[name].qos.is_service}
+    if not (counted or state.cpi.caps):
+        return state
+    batch = {g.name: use.used_by(g.cgroups) for g in host.layout.be_groups() if g.jobs} if counted else {}
+    floor = ceiling.floor(host.config.cpu, len(host.machine.cpus))
+    after, changes = cpi.step(state.cpi, snapshot.time, counted, batch, floor)
+    told += map(notes.cap_change, changes)
+    return replace(state, cpi=after)
+
+
+def _answer(
+    state: CpuState, host: HostState, use: CpuUse, now: float, alarms: list[Alarm], told: list[Note]
+) -> CpuState:
+    for alarm in alarms:
+        if alarm.on_lock and (granted := relief.grant(state.last_relief, alarm, state.throttled_at)):
+            state = replace(state, relief=granted, last_relief=granted)
+            told.append(notes.relief(granted))
+    before, groups = state.feedback, host.layout.groups
+    if (
+        before is None or state.relief or not host.layout.has_be_jobs
+    ):  # schedstat suspects BE even without jobs
+        return state
+    waits = [alarm for alarm in alarms if not alarm.on_lock]
+    used = {alarm.group: use.used_by(groups[alarm.group].cgroups) for alarm in waits if alarm.group in groups}
+    after = feedback.step(before, host.config.cpu, now, waits, used)
+    told += [
+        notes.held_off(new) for name, new in after.hold_offs.items() if new is not before.hold_offs.get(name)
+    ]
+    if after.cut and after.cut is not before.cut:
+        state = replace(state, cuts=state.cuts + 1, untold_cuts=(*state.untold_cuts, after.cut))
+    return replace(state, feedback=after)
+
+
+def _decide(state: CpuState, inputs: Inputs, use: CpuUse) -> tuple[CpuState, float]:
+    """Also returns when to decide again."""
+    assert state.fixed
+    host, now, config = inputs.host, inputs.snapshot.time, inputs.host.config.cpu
+    if state.relief and now < state.relief.until:
+        return replace(state, threshold=WHOLE_MACHINE, cores=None, plan=CpuPlan()), state.relief.until
+    threshold, brief, wake = config.threshold_percent, False, math.inf
+    cores: float | None = state.fixed.cores
+    if moving := state.feedback:
+        threshold, cores = feedback.threshold(moving, config, now), None
+        if moving.cut and threshold < WHOLE_MACHINE:
+            cores = ceiling.steady_ceiling(config, len(host.machine.cpus), state.fixed.others_used, threshold)
+            brief = moving.cut.span < _SHORTEST_CPUSET_CUT_SECONDS
+            wake = now + max(1e-4, feedback.next_change(moving, now) or 0.0)
+    # The CPUs that reserved cores, SMT and NUMA leave to BE.
+    allowed = inputs.state_of(CoresController).allowed if inputs.applies(CoresController) else None
+    within = allowed.cpus or None if allowed else None
+    planned = plan(state.plan, host, use, cores, CEILING, state.cpi.caps, brief, within)
+    return replace(state, relief=None, threshold=threshold, cores=cores, plan=planned), wake
+
+
+def _tell(state: CpuState, host: HostState, use: CpuUse, told: list[Note]) -> CpuState:
+    config, cpus, choice = host.config.cpu, len(host.machine.cpus), state.plan.choice
+    if state.untold_cuts and use.time >= state.cuts_told_at + notes.CUTS_SECONDS:
+        told.append(notes.alarm_cuts(state.untold_cuts, use.time, ceiling.floor(config, cpus)))
+        state = replace(state, untold_cuts=(), cuts_told_at=use.time)
+    if state.feedback or state.relief or state.fixed is None:
+        return replace(state, told=None)
+    where = f" on CPUs {format_cpus(choice.cpus)}" if choice else ""
+    if note := notes.fixed_ceiling(state.told, state.fixed, use, cpus, config.threshold_percent, where):
+        told.append(note)
+        return replace(state, told=(use.time, state.fixed.cores))
+    return state

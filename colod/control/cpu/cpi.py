@@ -1,4 +1,4 @@
-"""Caps the BE group whose activity goes with a rise in a service's CPI, if that helps. No I/O, no clock."""
+"""Caps the BE group whose activity goes with a rise in a service's CPI, if that helps."""
 
 import statistics
 from collections.abc import Mapping
@@ -7,9 +7,8 @@ from enum import StrEnum
 import msgspec
 from msgspec.structs import replace
 
-from colod.control.cpu.cpi_baseline import LASTING_WINDOWS
-from colod.control.cpu.cpi_baseline import Baseline
-from colod.control.cpu.cpi_baseline import observe
+from colod.control.cpu.cpi_baseline import LASTING_WINDOWS, Baseline, observe
+from colod.core.laws import hold_off
 from colod.core.readings.probes import Counters
 
 LEAST_CORRELATION = 0.5
@@ -99,7 +98,7 @@ def forget(state: Cpi, services: set[str], batch: set[str]) -> Cpi:
         {name: baseline for name, baseline in state.services.items() if name in services},
         state.trial if state.trial and stands(state.trial) else None,
         tuple(filter(stands, state.proven)),
-        {name: pardon for name, pardon in state.hold_offs.items() if name in batch},
+        {name: held for name, held in state.hold_offs.items() if name in batch},
         state.next_trial,
     )
 
@@ -139,6 +138,6 @@ def _settle(state: Cpi, decision: CapChange, now: float) -> Cpi:
     _, before = hold_offs.pop(cap.group, (0.0, 0.0))
     if decision.verdict is CpiVerdict.HELPED:
         return replace(state, trial=None, proven=(*state.proven, cap), hold_offs=hold_offs)
-    seconds = min(LONGEST_HOLD_OFF_SECONDS, max(FIRST_HOLD_OFF_SECONDS, 2 * before))
+    seconds = hold_off(before, FIRST_HOLD_OFF_SECONDS, LONGEST_HOLD_OFF_SECONDS)
     hold_offs[cap.group] = now + seconds, seconds
     return replace(state, trial=None, hold_offs=hold_offs, next_trial=now + PAUSE_SECONDS)

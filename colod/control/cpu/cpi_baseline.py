@@ -1,4 +1,4 @@
-"""Learns a service's usual CPI at each level of load, and tells when it has risen. No I/O, no clock."""
+"""Learns a service's usual CPI at each level of load, and tells when it has risen."""
 
 import math
 from collections.abc import Mapping

@@ -1,11 +1,11 @@
-"""Turns a ceiling into a set of CPUs that does not flap. No I/O, no clock."""
+"""Turns a ceiling into a set of CPUs that does not flap."""
 
 import math
 
 import msgspec
 
-from colod.model.layout import Machine
 from colod.core.readings.cpu import CpuUse
+from colod.model.layout import Machine
 
 # A ceiling this little short of a whole CPU still earns it, or the faintest load would cost BE a CPU.
 TOLERANCE = 0.1
@@ -23,27 +23,29 @@ class CpuChoice(msgspec.Struct, frozen=True):
 def narrowed(machine: Machine, within: frozenset[int] | None) -> Machine:
     """The host as if it had only these CPUs."""
     if within is None or within.isdisjoint(machine.cpus):
-        return host
+        return machine
     cores = tuple(filter(None, (tuple(cpu for cpu in core if cpu in within) for core in machine.cores)))
-    return msgspec.structs.replace(machine, cpus=tuple(cpu for cpu in machine.cpus if cpu in within), cores=cores)
+    return msgspec.structs.replace(
+        machine, cpus=tuple(cpu for cpu in machine.cpus if cpu in within), cores=cores
+    )
 
 
-def step(state: CpuChoice | None, machine: Machine, snapshot: CpuUse, ceiling: float) -> CpuChoice:
+def step(state: CpuChoice | None, machine: Machine, use: CpuUse, ceiling: float) -> CpuChoice:
     total = len(machine.cpus)
     fits = max(1, min(total, math.floor(ceiling + TOLERANCE)))
     if state is None or fits <= len(state.cpus) or ceiling >= total:
-        return CpuChoice(_resized(state.cpus if state else (), fits, machine, snapshot))
-    since = snapshot.time if state.roomy_since is None else state.roomy_since
+        return CpuChoice(_resized(state.cpus if state else (), fits, machine, use))
+    since = use.time if state.roomy_since is None else state.roomy_since
     fewest = fits if state.roomy_since is None else min(fits, state.roomy_count)
     count = math.floor(ceiling + TOLERANCE - max(2 * TOLERANCE, total * _CLEAR_SHARE))
-    if snapshot.time - since >= HOLD_SECONDS:
+    if use.time - since >= HOLD_SECONDS:
         count = max(count, fewest)
     if count > len(state.cpus):
-        return CpuChoice(_resized(state.cpus, count, machine, snapshot))
-    return CpuChoice(_resized(state.cpus, len(state.cpus), machine, snapshot), since, fewest)
+        return CpuChoice(_resized(state.cpus, count, machine, use))
+    return CpuChoice(_resized(state.cpus, len(state.cpus), machine, use), since, fewest)
 
 
-def _resized(held: tuple[int, ...], count: int, machine: Machine, snapshot: CpuUse) -> tuple[int, ...]:
+def _resized(held: tuple[int, ...], count: int, machine: Machine, use: CpuUse) -> tuple[int, ...]:
     """Keeps the CPUs that BE has, fills up their cores, then adds the quietest whole cores."""
     online = set(machine.cpus)
     kept = tuple(cpu for cpu in held if cpu in online)
@@ -52,7 +54,7 @@ def _resized(held: tuple[int, ...], count: int, machine: Machine, snapshot: CpuU
     taken = set(kept)
 
     def order(core: tuple[int, ...]) -> tuple[bool, float, int]:
-        busy = round(sum(snapshot.cpu_busy.get(cpu, 0.0) for cpu in core), 1)
+        busy = round(sum(use.cpu_busy.get(cpu, 0.0) for cpu in core), 1)
         return taken.isdisjoint(core), busy, -core[0]
 
     free = (cpu for core in sorted(machine.cores, key=order) for cpu in core if cpu not in taken)

@@ -1,4 +1,4 @@
-"""Moves the threshold on evidence that BE makes a service wait. No I/O, no clock.
+"""Moves the threshold on evidence that BE makes a service wait.
 
 Without evidence the threshold is the whole machine. An alarm drops it to the floor, where it is held,
 and then it climbs back. A first cut is over in a blink, because most harm is a bad placement that one
@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from colod.config.cpu import Cpu
+from colod.core.laws import hold_off
 from colod.core.readings.probes import Alarm
 
 WHOLE_MACHINE = 100.0
@@ -91,7 +92,7 @@ def forget(state: Feedback, services: set[str]) -> Feedback:
     return Feedback(
         state.cut if state.cut and state.cut.alarm.group in services else None,
         {name: owed for name, owed in state.owed.items() if name in services},
-        {name: hold_off for name, hold_off in state.hold_offs.items() if name in services},
+        {name: held for name, held in state.hold_offs.items() if name in services},
     )
 
 
@@ -115,8 +116,8 @@ def _on_evidence(state: Feedback, now: float, alarm: Alarm, cores: float) -> Fee
 
 def _on_suspicion(state: Feedback, config: Cpu, now: float, alarm: Alarm) -> Feedback:
     """The back end cannot tell who is to blame, so the cut is an experiment that lasts one reading."""
-    last, hold_off, reading = state.cut, state.hold_offs.get(alarm.group), alarm.until - alarm.since
-    if hold_off and now < hold_off.until:
+    last, held, reading = state.cut, state.hold_offs.get(alarm.group), alarm.until - alarm.since
+    if held and now < held.until:
         return state
     if last is None or now >= last.at + last.hold:
         hold, climb = 1.5 * reading, WHOLE_MACHINE / config.recover_percent
@@ -124,8 +125,10 @@ def _on_suspicion(state: Feedback, config: Cpu, now: float, alarm: Alarm) -> Fee
     tested = alarm.group == last.alarm.group and alarm.until > last.alarm.until
     if not tested or alarm.waited_us < last.alarm.waited_us * _HELPED_SHARE:
         return state
-    again = hold_off and now < hold_off.until + hold_off.seconds
-    seconds = min(LONGEST_HOLD_OFF_SECONDS, hold_off.seconds * 2) if hold_off and again else FIRST_HOLD_OFF_SECONDS
+    again = held and now < held.until + held.seconds
+    seconds = hold_off(
+        held.seconds if held and again else 0, FIRST_HOLD_OFF_SECONDS, LONGEST_HOLD_OFF_SECONDS
+    )
     return replace(
         state, cut=None, hold_offs=state.hold_offs | {alarm.group: HoldOff(alarm, now + seconds, seconds)}
     )

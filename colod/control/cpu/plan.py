@@ -1,22 +1,20 @@
-"""Turns a ceiling into the settings that enforce it. No I/O, no clock."""
+"""Turns a ceiling into the settings that enforce it."""
 
 import math
 from collections.abc import Mapping
 
 import msgspec
 
-from colod.core import shares
 from colod.config import Priority
 from colod.config.cpu import Policy
 from colod.control.cpu import cpuset
 from colod.control.cpu.ceiling import floor
 from colod.control.cpu.cpuset import CpuChoice
-from colod.model.codecs import Quota
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.model.settings import CPU_MAX, CPUSET, Want
+from colod.core import shares
 from colod.core.readings.cpu import CpuUse
+from colod.model.codecs import Quota
+from colod.model.layout import Cgroup, GroupLayout, HostState
+from colod.model.settings import CPU_MAX, CPUSET, Want
 
 # The last in line still gets this much, if the floor covers it for all: it too may hold a kernel lock.
 _LEAST_CORES = 0.05
@@ -32,7 +30,7 @@ class CpuPlan(msgspec.Struct, frozen=True):
 def plan(
     before: CpuPlan,
     host: HostState,
-    snapshot: CpuUse,
+    use: CpuUse,
     ceiling: float | None,
     reason: str,
     group_caps: Mapping[str, float] = {},
@@ -59,7 +57,7 @@ def plan(
             shares.Claimant(
                 cgroup.path,
                 rank,
-                snapshot.used.get(cgroup.path, 0.0),
+                use.used.get(cgroup.path, 0.0),
                 most,
                 before.quotas.get(cgroup.path, math.inf),
                 reserves=cgroup != group.own or (not on_top and group.has_jobs_inside),
@@ -71,7 +69,7 @@ def plan(
     if ceiling is not None and ceiling < total:
         supply = ceiling
         if config.policy is Policy.CPUSET and "cpuset" in host.machine.controllers and not by_quota:
-            choice = cpuset.step(before.choice, cpuset.narrowed(host.machine, within), snapshot, ceiling)
+            choice = cpuset.step(before.choice, cpuset.narrowed(host.machine, within), use, ceiling)
             wants.append(Want(top, CPUSET, frozenset(choice.cpus), reason))
             supply = min(ceiling, len(choice.cpus))
         # A quota for each group takes longer to write than a short cut lasts, and on v1 the top's comes last.

@@ -1,4 +1,4 @@
-"""Lifts BE's quotas when they seem to stall a service. No I/O, no clock.
+"""Lifts BE's quotas when they seem to stall a service.
 
 A task that is throttled while it holds a kernel lock keeps the lock. The service that needs it then
 waits for BE's next period, and for every other BE task in the queue, so a tighter quota hurts it more.
@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from colod.core.laws import hold_off
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.probes import Alarm
 
@@ -25,9 +26,9 @@ class Relief(msgspec.Struct, frozen=True):
         return self.alarm.until + self.seconds
 
 
-def binds(quotas: Mapping[str, float], snapshot: CpuUse) -> bool:
+def binds(quotas: Mapping[str, float], use: CpuUse) -> bool:
     """Whether some cgroup has been using about all of its quota."""
-    return any(snapshot.used.get(path, 0.0) >= cores * _BINDING_SHARE for path, cores in quotas.items())
+    return any(use.used.get(path, 0.0) >= cores * _BINDING_SHARE for path, cores in quotas.items())
 
 
 def grant(last: Relief | None, alarm: Alarm, throttled_at: float) -> Relief | None:
@@ -35,4 +36,4 @@ def grant(last: Relief | None, alarm: Alarm, throttled_at: float) -> Relief | No
     if throttled_at < alarm.since or (last and alarm.until < last.until):
         return None
     again = last is not None and alarm.until < last.until + last.seconds
-    return Relief(alarm, min(LONGEST_SECONDS, 2 * last.seconds) if last and again else FIRST_SECONDS)
+    return Relief(alarm, hold_off(last.seconds if last and again else 0, FIRST_SECONDS, LONGEST_SECONDS))

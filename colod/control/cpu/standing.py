@@ -1,23 +1,23 @@
-"""The CPU settings that stand whatever the load: the idle class, and weights by priority. No I/O."""
+"""The CPU settings that stand whatever the load: the idle class, and weights by priority."""
 
 from colod.config import Config, Priority
 from colod.config.cpu import Idle, Policy
 from colod.model.codecs import Quota
 from colod.model.layout import HostState
 from colod.model.settings import CPU_IDLE, CPU_MAX, CPU_WEIGHT, CPUSET, Property, Want
-from colod.model.standing import Controllers, Standing
+from colod.model.standing import CgroupControllers, Standing
 
 _WEIGHTS = {Priority.MID: 10000.0, Priority.BATCH: 100.0, Priority.FREE: 1.0}
 _LOWEST_WEIGHT = 1.0
 _ACCOUNTING = Property("CPUAccounting", "b", True, max)
 
 
-def controllers(config: Config) -> Controllers:
+def controllers(config: Config) -> CgroupControllers:
     if not config.cpu.acts:
-        return Controllers(frozenset({"cpuacct"}), frozenset({"cpuacct"}))
+        return CgroupControllers(frozenset({"cpuacct"}), frozenset({"cpuacct"}))
     shared = frozenset({"cpu", "cpuacct"})
     confined = config.cpu.policy is Policy.CPUSET or config.node.cpus is not None
-    return Controllers(be=shared | {"cpuset"} if confined else shared, ls=shared)
+    return CgroupControllers(be=shared | {"cpuset"} if confined else shared, ls=shared)
 
 
 def idle_class(host: HostState) -> str:

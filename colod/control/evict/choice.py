@@ -1,11 +1,13 @@
-"""Picks the job to go next, for memory and CPU alike. No I/O, no clock."""
+"""Picks the job to go next, for memory and CPU alike."""
 
+import math
 from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 from colod.config import Config, Priority
-from colod.model.layout import Job
+from colod.core.readings.jobs import Evictions
+from colod.model.layout import HostState, Job
 
 # Nothing goes if all jobs together would free less than this much of what is needed.
 _WORTHWHILE = 0.25
@@ -25,6 +27,28 @@ class Candidate(NamedTuple):
 def order_of(config: Config, job: Job) -> tuple[int, int]:
     group = config.groups[job.group]
     return -(group.effective_priority or Priority.BATCH).rank, group.evict_order
+
+
+def whose_turn(
+    host: HostState, evictions: Evictions, candidates: Sequence[Candidate], starved_at: float | None = None
+) -> list[Candidate]:
+    """Leaves out the jobs that a manager wants evicted last, or has lately kept. `starved_at` is for CPU."""
+    config = host.config
+
+    def is_last(job: Job) -> bool:
+        managed = config.groups[job.group].manager.user is not None
+        return managed and job.name in evictions.go_last.get(job.group, ())
+
+    def stays(job: Job) -> bool:
+        if starved_at is None or config.groups[job.group].manager.kill_starved:
+            return False
+        return (
+            is_last(job)
+            or starved_at - evictions.kept_at.get(job.group, -math.inf) < config.evict.starvation_window
+        )
+
+    others = {c.job.group for c in candidates if c.frees > 0 and not is_last(c.job)}
+    return [c for c in candidates if not (stays(c.job) or (is_last(c.job) and c.job.group in others))]
 
 
 def choose(candidates: Sequence[Candidate], amount: float, least: float | None = None) -> Candidate | None:

@@ -1,4 +1,4 @@
-"""Decides whether memory calls for an eviction, and how much it has to free. No I/O, no clock."""
+"""Decides whether memory calls for an eviction, and how much it has to free."""
 
 import math
 from collections.abc import Iterable
@@ -8,9 +8,7 @@ from typing import Any
 import msgspec
 
 from colod.config import Config
-from colod.control.memory.ceiling import BAND_PERCENT
-from colod.control.memory.ceiling import Strain
-from colod.control.memory.ceiling import room
+from colod.control.memory.ceiling import BAND_PERCENT, Strain, room
 from colod.core.readings.memory import MemoryUse
 from colod.model.settings import MEMORY_MAX
 from colod.model.standing import Deferred

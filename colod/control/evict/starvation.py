@@ -1,10 +1,9 @@
-"""Decides whether BE is starved of CPU, and when a frozen job may run again. No I/O, no clock."""
+"""Decides whether BE is starved of CPU, and when a frozen job may run again."""
 
-import msgspec
-
-from colod.config.evict import Evict
-from colod.control.evict.needs import Need
-from colod.control.evict.needs import Trigger
+from colod.config import Config
+from colod.config.evict import Evict, OnStarvation
+from colod.control.evict.needs import Need, Trigger
+from colod.core.readings.jobs import Demand
 
 # BE is held by its limit if it uses this much of it, give or take the noise of one reading.
 _PRESSING, _NOISE_CORES = 0.7, 0.05
@@ -16,14 +15,12 @@ _THAW_MARGIN = 1.2
 RECHECK_SECONDS = 5.0
 
 
-class Demand(msgspec.Struct, frozen=True):
-    """In cores."""
-
-    time: float
-    cpus: int
-    limit: float  # the least of BE's quota, its CPU set, and what all other work leaves
-    used: float
-    wanted: float  # runnable threads
+def action_for(config: Config, group: str) -> OnStarvation:
+    """An exempt group is frozen only if it asks for that itself, and is never evicted."""
+    own = config.groups[group].on_starvation
+    if config.groups[group].evict_exempt:
+        return OnStarvation.FREEZE if own is OnStarvation.FREEZE else OnStarvation.WAIT
+    return own or config.evict.on_starvation
 
 
 def starved(config: Evict, demand: Demand) -> bool:

@@ -1,4 +1,4 @@
-"""Lifts the ceiling for a moment when a service may be waiting for a request that it holds back. No I/O, no clock.
+"""Lifts the ceiling for a moment when a service may be waiting for a request that it holds back.
 
 A service that needs a page which BE is already reading, or a lock that BE holds across a request, waits until that
 request is through. Under a low ceiling and behind BE's other requests, that takes many seconds.

@@ -1,4 +1,4 @@
-"""BE's ceiling on one disk. No I/O, no clock.
+"""BE's ceiling on one disk.
 
 The disk's rate is learnt from the moments when BE fills it. While services use the disk, BE is held to a
 share of what they leave of that rate.
@@ -99,7 +99,9 @@ def _observe(old: DiskCeiling, max_delay: float, sample: DiskSample) -> DiskCeil
     )
 
 
-def step(old: DiskCeiling, config: Io, max_delay: float, sample: DiskSample, lifted: bool = False) -> DiskCeiling:
+def step(
+    old: DiskCeiling, config: Io, max_delay: float, sample: DiskSample, lifted: bool = False
+) -> DiskCeiling:
     new, now = _observe(old, max_delay, sample), sample.time
     if old.units is None and new.congested and new.load:
         rate = new.load / max(sample.queue.busy, 0.25)

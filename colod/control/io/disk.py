@@ -1,23 +1,16 @@
-"""One tick of disk control, for all disks. No I/O, no clock."""
+"""One tick of disk control, for all disks."""
 
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from colod.config.io import Io
-from colod.control.io import bypass
-from colod.control.io import ceiling
-from colod.control.io import plan
-from colod.control.io import relief
+from colod.control.io import bypass, ceiling, plan, relief
 from colod.control.io.bypass import Bypass
 from colod.control.io.ceiling import DiskCeiling
-from colod.core.readings.disks import NOTHING
-from colod.core.readings.disks import DiskSample
-from colod.core.readings.disks import DiskSurvey
-from colod.control.io.plan import Holder
-from colod.control.io.plan import Limits
-from colod.control.io.plan import Use
+from colod.control.io.plan import Holder, Limits, Use
 from colod.control.io.relief import Relief
+from colod.core.readings.disks import NOTHING, DiskSample, DiskSurvey
 from colod.model.layout import HostState
 
 _MAX_DELAY = {True: 0.005, False: 0.001}  # by whether the drive is rotational

@@ -1,20 +1,15 @@
-"""Turns ceilings and fixed limits into limits for each cgroup, device and direction. No I/O, no clock."""
+"""Turns ceilings and fixed limits into limits for each cgroup, device and direction."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from colod.core import shares
 from colod.config import Priority
 from colod.config.io import IoLimit
-from colod.core.readings.disks import NOTHING
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import DiskSample
-from colod.core.readings.disks import Rates
-from colod.core.readings.disks import DiskSurvey
-from colod.model.layout import Cgroup
-from colod.model.layout import HostState
-from colod.model.layout import lineage
+from colod.core import shares
+from colod.core.laws import remembered
+from colod.core.readings.disks import NOTHING, Disk, DiskSample, DiskSurvey, Rates
+from colod.model.layout import Cgroup, HostState, lineage
 
 # Enough to keep a lock from being held for long behind a limit.
 LEAST_IOPS = 4
@@ -49,6 +44,7 @@ Use = Mapping[tuple[str, str], Rates]  # by path and device
 Limits = dict[Lane, float]
 
 
+@remembered
 def holders(host: HostState, survey: DiskSurvey) -> list[Holder]:
     return [
         Holder(each, group.name, rank, bool(group.jobs), cgroup == group.own and not group.has_jobs_inside)

@@ -1,4 +1,4 @@
-"""Decides when BE's limits on a disk must go, because services wait on what the limits hold back. No I/O, no clock.
+"""Decides when BE's limits on a disk must go, because services wait on what the limits hold back.
 
 A commit of an ext4 journal can depend on BE's requests, and every fsync on that filesystem depends on the commit.
 """
@@ -8,6 +8,7 @@ import math
 import msgspec
 from msgspec.structs import replace
 
+from colod.core.laws import hold_off
 from colod.core.readings.disks import DiskSample
 
 # A commit is a few requests in a row. One that takes far longer than that is not waiting for the disk.
@@ -38,5 +39,5 @@ def step(old: Relief, sample: DiskSample) -> Relief:
         return new
     # Each return of the limits risks one more stall, so they stay away longer if it comes soon.
     soon = now - old.until < _LONGEST_SECONDS / 10
-    seconds = min(_LONGEST_SECONDS, old.seconds * 2) if soon else _FIRST_SECONDS
+    seconds = hold_off(old.seconds if soon else 0, _FIRST_SECONDS, _LONGEST_SECONDS)
     return replace(new, until=now + seconds, seconds=seconds)

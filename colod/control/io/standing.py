@@ -1,11 +1,10 @@
-"""The I/O settings that do not depend on the load. No I/O."""
+"""The I/O settings that do not depend on the load."""
 
 from collections.abc import Iterator
 
 from colod.config import Priority
 from colod.core.readings.disks import DiskSurvey
-from colod.model.layout import Cgroup
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, HostState
 from colod.model.settings import IO_BFQ_WEIGHT, IO_COST, IO_LATENCY, IO_WEIGHT, Property, Want
 from colod.model.standing import Standing
 

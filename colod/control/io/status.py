@@ -1,14 +1,10 @@
-"""Says what the disk feature is doing, and what it cannot do. No I/O."""
+"""Says what the disk feature is doing, and what it cannot do."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from colod.control.io.disk import DiskState
-from colod.control.io.disk import tuning
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import Rates
-from colod.core.readings.disks import DiskSurvey
-from colod.model.status import Problem
+from colod.control.io.disk import DiskState, tuning
+from colod.core.readings.disks import Disk, DiskSurvey, Rates
 from colod.model.layout import HostState
 from colod.model.settings import IO_LATENCY, IO_WEIGHT
 from colod.model.status import FeatureStatus, State
@@ -47,7 +43,9 @@ def _buffered_gap(host: HostState, disk: Disk | None = None) -> tuple[str, str] 
     return None
 
 
-def _problems(host: HostState, survey: DiskSurvey, states: Mapping[str, DiskState]) -> Iterator[tuple[str, str]]:
+def _problems(
+    host: HostState, survey: DiskSurvey, states: Mapping[str, DiskState]
+) -> Iterator[tuple[str, str]]:
     config = host.config
     limits = [
         (f"groups.{n}.io_limits", limit) for n, g in config.be_groups().items() for limit in g.io_limits
@@ -79,17 +77,13 @@ def _problems(host: HostState, survey: DiskSurvey, states: Mapping[str, DiskStat
             yield f"{key}: {gap[0]}", gap[1]
 
 
-def status(
-    host: HostState, survey: DiskSurvey | None, states: Mapping[str, DiskState], problem: Problem | None
-) -> FeatureStatus:
+def status(host: HostState, survey: DiskSurvey | None, states: Mapping[str, DiskState]) -> FeatureStatus:
     figures = {
         "buffered_writes": _buffered_gap(host) is None,
         "disks": [disk_figures(name, state) for name, state in sorted(states.items())],
     }
     if host.layout.be is None:
         return FeatureStatus(State.ACTIVE, "there is no BE group to hold back", figures=figures)
-    if problem:
-        return FeatureStatus(State.DEGRADED, problem.cause, problem.remedy, figures)
     if problems := list(_problems(host, survey, states)) if survey else []:
         return FeatureStatus(State.DEGRADED, "; ".join(dict(problems)), problems[0][1], figures)
     held = [

@@ -1,7 +1,4 @@
-"""What both strategies know about BE's memory ceiling: its room, its floor, and what it does to BE.
-
-No I/O, no clock.
-"""
+"""What both strategies know about BE's memory ceiling: its room, its floor, and what it does to BE."""
 
 import math
 from collections.abc import Mapping
@@ -10,8 +7,7 @@ from enum import IntEnum
 import msgspec
 
 from colod.config.memory import Memory
-from colod.core.readings.memory import MemoryUse
-from colod.core.readings.memory import CgroupMemory
+from colod.core.readings.memory import CgroupMemory, MemoryUse
 
 # Smaller moves of the ceiling are noise. It is also the cache that a cut leaves BE for its programs.
 BAND_PERCENT = 1.0

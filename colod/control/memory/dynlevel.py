@@ -1,15 +1,10 @@
-"""Graded levels: a ceiling, then BE's cache, then a hard limit. No I/O, no clock.
+"""Graded levels: a ceiling, then BE's cache, then a hard limit.
 
 Every level acts on BE's cgroups alone, so none touches the services' cache.
 """
 
 from colod.config.memory import Memory
-from colod.control.memory.ceiling import BAND_PERCENT
-from colod.control.memory.ceiling import MemoryCeiling
-from colod.control.memory.ceiling import Level
-from colod.control.memory.ceiling import Strain
-from colod.control.memory.ceiling import bounded
-from colod.control.memory.ceiling import room
+from colod.control.memory.ceiling import BAND_PERCENT, Level, MemoryCeiling, Strain, bounded, room
 from colod.core.readings.memory import MemoryUse
 
 # A level is left only with this much more headroom than it takes to enter it.

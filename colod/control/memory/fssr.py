@@ -1,11 +1,7 @@
-"""Fast suppress, slow recover. No I/O, no clock."""
+"""Fast suppress, slow recover."""
 
 from colod.config.memory import Memory
-from colod.control.memory.ceiling import BAND_PERCENT
-from colod.control.memory.ceiling import MemoryCeiling
-from colod.control.memory.ceiling import Strain
-from colod.control.memory.ceiling import bounded
-from colod.control.memory.ceiling import room
+from colod.control.memory.ceiling import BAND_PERCENT, MemoryCeiling, Strain, bounded, room
 from colod.core.readings.memory import MemoryUse
 
 # A cut needs this long to show in the services' figures.

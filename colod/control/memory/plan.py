@@ -1,18 +1,12 @@
-"""One step of the memory loop: from a sample to the limits that BE's cgroups should have. No I/O, no clock."""
+"""One step of the memory loop: from a sample to the limits that BE's cgroups should have."""
 
 from collections.abc import Mapping
 
 import msgspec
 
 from colod.config.memory import Memory, Strategy
-from colod.control.memory import dynlevel
-from colod.control.memory import fssr
-from colod.control.memory.ceiling import BAND_PERCENT
-from colod.control.memory.ceiling import MemoryCeiling
-from colod.control.memory.ceiling import Level
-from colod.control.memory.ceiling import Strain
-from colod.control.memory.ceiling import room
-from colod.control.memory.ceiling import strain
+from colod.control.memory import dynlevel, fssr
+from colod.control.memory.ceiling import BAND_PERCENT, Level, MemoryCeiling, Strain, room, strain
 from colod.core.readings.memory import MemoryUse
 
 # v1's only limit kills where `memory.high` would throttle, so it stays this far above what BE cannot give back.

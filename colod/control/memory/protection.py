@@ -1,21 +1,17 @@
-"""How much of the services' memory is kept from reclaim. No I/O, no clock.
+"""How much of the services' memory is kept from reclaim.
 
 A large fixed `memory.low` would also shield a service's cold cache, and the kernel would then take the
 system's busy pages instead. So the standing default is small, and the loop raises it to the working set.
 """
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from colod.config import Config, Group
+from colod.core.laws import remembered
 from colod.core.readings.memory import CgroupMemory
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import Layout
-from colod.model.layout import HostState
-from colod.model.layout import lineage
+from colod.model.layout import Cgroup, GroupLayout, HostState, Layout, lineage
 from colod.model.settings import MEMORY_LOW, MEMORY_MIN, Want
 
 # Covers what a service grows by between two samples.
@@ -39,8 +35,9 @@ def _standing_low(config: Config, groups: Iterable[str], usable: int) -> float:
     return min(usable, sum(filter(None, named)) + default)
 
 
-def _ancestry(layout: Layout) -> Iterator[tuple[Cgroup, list[str]]]:
-    """A cgroup is protected only as far as every ancestor is. Yields each of them, with the groups below it."""
+@remembered
+def _ancestry(layout: Layout) -> list[tuple[Cgroup, list[str]]]:
+    """A cgroup is protected only as far as every ancestor is. Gives each of them, with the groups below it."""
     known = {layout.ls.path: layout.ls} if layout.ls else {}
     below: dict[str, dict[str, None]] = defaultdict(dict)
     for group in layout.service_groups():
@@ -48,9 +45,11 @@ def _ancestry(layout: Layout) -> Iterator[tuple[Cgroup, list[str]]]:
             known[cgroup.path] = cgroup
             for path in lineage(cgroup.path):
                 below[path][group.name] = None
+    found = []
     for path, groups in below.items():
-        unit = os.path.basename(path).removeprefix("_") if path.endswith(".slice") else None
-        yield known.get(path) or Cgroup(path, unit), list(groups)
+        unit = path.rpartition("/")[2].removeprefix("_") if path.endswith(".slice") else None
+        found.append((known.get(path) or Cgroup(path, unit), list(groups)))
+    return found
 
 
 def standing_wants(host: HostState) -> Iterator[Want]:

@@ -1,11 +1,10 @@
-"""The memory settings that hold whatever the load, and without colod. No I/O."""
+"""The memory settings that hold whatever the load, and without colod."""
 
 from collections.abc import Iterator
 
 from colod.config import Priority
 from colod.control.memory import protection
-from colod.model.layout import Cgroup
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, HostState
 from colod.model.settings import MEMORY_LOW, MEMORY_MAX, Property, Want
 from colod.model.standing import SERVICE_SCORE, Standing
 
@@ -19,6 +18,11 @@ _ACCOUNTING = Property("MemoryAccounting", "b", True, max)
 
 def on_v1(host: HostState) -> bool:
     return host.machine.controllers.get("memory") == 1
+
+
+def guards(host: HostState) -> bool:
+    """Whether there is batch work whose memory has to be watched."""
+    return host.config.memory.enabled and "memory" in host.machine.controllers and host.layout.has_be_jobs
 
 
 def backstop(host: HostState) -> float:

@@ -1,4 +1,4 @@
-"""How far a link may fall behind before the kernel drops BE's outgoing packets. No I/O, no clock.
+"""How far a link may fall behind before the kernel drops BE's outgoing packets.
 
 The drops bridge the time from a step in the services' load to the next cut. Services that send in bursts back
 the link up all the time, and BE's connections would collapse, so drops that starve BE raise the mark.
@@ -7,8 +7,8 @@ the link up all the time, and BE's connections would collapse, so drops that sta
 import msgspec
 
 from colod.config.net import Net
-from colod.control.net.ceiling import Traffic
 from colod.control.net.plan import Band
+from colod.core.readings.links import Traffic
 
 # On a slow link, a queue of this many frames is only the coming and going of single packets.
 _HARMLESS_FRAMES = 6

@@ -4,20 +4,13 @@ import msgspec
 
 from colod.config.net import Net
 from colod.control.net.plan import Band
+from colod.core.readings.links import Traffic
 
 # Services that use this share of the link get the whole busy margin.
 _BUSY_SHARE = 0.1
 # A change of less than this share of the ceiling is not worth a write.
 _DEAD_BAND = 0.02
 _RAISE_SECONDS = 1.0
-
-
-class Traffic(msgspec.Struct, frozen=True):
-    """Bits a second over one tick."""
-
-    time: float
-    be: float
-    others: float  # services, the system, and whatever cannot be told from them
 
 
 class LinkCeiling(msgspec.Struct, frozen=True):

@@ -4,8 +4,7 @@ from enum import IntEnum
 
 from colod.config import Qos
 from colod.config.net import Dscp
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
+from colod.model.layout import GroupLayout, HostState
 
 
 class Kind(IntEnum):

@@ -1,33 +1,12 @@
 """Decides which links are shaped, and within which band."""
 
 from collections.abc import Mapping
-from enum import StrEnum
-from typing import NamedTuple
 
 import msgspec
-from colod.model.status import Problem
 
 from colod.config.net import Interface, Net
-
-
-class Way(StrEnum):
-    EGRESS = "egress"
-    INGRESS = "ingress"
-
-
-
-
-class Link(msgspec.Struct, frozen=True):
-    name: str
-    index: int
-    mtu: int
-    header: int | None  # the bytes before the IP header; None on a type of link that colod cannot read
-    speed: int | None  # bits a second
-    running: bool
-    ingress_speed: int | None = None  # higher than `speed` where a shaper holds back what is sent
-
-    def speed_of(self, way: Way) -> int | None:
-        return self.speed if way is Way.EGRESS else self.ingress_speed or self.speed
+from colod.core.readings.links import Link, Way
+from colod.model.status import Problem
 
 
 class Band(msgspec.Struct, frozen=True):

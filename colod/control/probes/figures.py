@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from colod.core.readings.probes import Histogram
-from colod.core.readings.probes import GroupReading
+from colod.core.readings.probes import GroupReading, Histogram
 
 
 def _rounded(value: float | None, digits: int) -> float | None:

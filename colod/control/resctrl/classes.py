@@ -1,13 +1,14 @@
-"""Which classes get a resctrl group, and what keeps a share from being what the config says. No I/O."""
+"""Which classes get a resctrl group, and what keeps a share from being what the config says."""
 
 from typing import NamedTuple
 
 from colod.config import Qos
 from colod.config.resctrl import Resctrl, Share, ShareMode
-from colod.errors import ColodError
-from colod.model.layout import HostState
 from colod.control.resctrl.feedback import Band
-from colod.control.resctrl.shares import Hardware
+from colod.core.laws import remembered
+from colod.core.readings.resctrl import Hardware
+from colod.model.layout import HostState
+from colod.model.status import Problem
 
 
 class Claim(NamedTuple):
@@ -17,6 +18,7 @@ class Claim(NamedTuple):
     cgroups: tuple[str, ...]
 
 
+@remembered
 def claims(host: HostState) -> list[Claim]:
     """BE's comes first, since the hardware may have too few groups for all."""
     config, found = host.config.resctrl, []
@@ -40,20 +42,18 @@ def band(config: Resctrl, hardware: Hardware, smt: bool) -> Band:
     return Band(Share(cache, bandwidth), config.be, config.calm)
 
 
-def shortfall(config: Resctrl, hardware: Hardware, wanted: list[Claim]) -> ColodError | None:
+def shortfall(config: Resctrl, hardware: Hardware, wanted: list[Claim]) -> Problem | None:
     """What the config asks for, and the hardware cannot do."""
     if not hardware.divides_cache and any(claim.share.cache_percent < 100 for claim in wanted):
-        return ColodError("this CPU cannot divide its L3 cache", "remove cache_percent")
+        return Problem("this CPU cannot divide its L3 cache", "remove cache_percent")
     limits = any(claim.share.bandwidth_percent < 100 for claim in wanted)
     moves = config.mode is ShareMode.FEEDBACK and config.min_bandwidth_percent < 100
     if "MB" not in hardware.default:
         return (
-            ColodError("this CPU cannot limit memory bandwidth", "remove bandwidth_percent")
-            if limits
-            else None
+            Problem("this CPU cannot limit memory bandwidth", "remove bandwidth_percent") if limits else None
         )
     if (limits or moves) and not hardware.divides_bandwidth(config.bandwidth):
-        return ColodError(
+        return Problem(
             "memory bandwidth is not limited, because here the kernel takes a rate and not a percentage",
             'set resctrl.bandwidth to what the cores of one L3 cache can draw, such as "40GB/s"',
         )

@@ -1,4 +1,4 @@
-"""Moves BE's share of cache and bandwidth by the services' CPI and cache misses. No I/O, no clock."""
+"""Moves BE's share of cache and bandwidth by the services' CPI and cache misses."""
 
 import math
 import statistics
@@ -10,15 +10,16 @@ import msgspec
 from msgspec.structs import replace
 
 from colod.config.resctrl import Share
-from colod.control.cpu.cpi import FIRST_HOLD_OFF_SECONDS
-from colod.control.cpu.cpi import LONGEST_HOLD_OFF_SECONDS
-from colod.control.cpu.cpi import TRIAL_SECONDS
-from colod.control.cpu.cpi_baseline import LASTING_WINDOWS
-from colod.control.cpu.cpi_baseline import LEARNING_WINDOWS
-from colod.control.cpu.cpi_baseline import LEAST_RISE
-from colod.control.cpu.cpi_baseline import Baseline
-from colod.control.cpu.cpi_baseline import Usual
-from colod.control.cpu.cpi_baseline import observe
+from colod.control.cpu.cpi import FIRST_HOLD_OFF_SECONDS, LONGEST_HOLD_OFF_SECONDS, TRIAL_SECONDS
+from colod.control.cpu.cpi_baseline import (
+    LASTING_WINDOWS,
+    LEARNING_WINDOWS,
+    LEAST_RISE,
+    Baseline,
+    Usual,
+    observe,
+)
+from colod.core.laws import hold_off
 from colod.core.readings.probes import Counters
 
 STEP_BACK_PERCENT = 10.0
@@ -135,7 +136,7 @@ def _judge(state: Feedback, trial: Trial, band: Band, now: float) -> tuple[Feedb
     if rise is not None and (smaller := _cut(state.share, band, service)):
         state = replace(state, share=smaller, trial=replace(trial, cut_at=now))
         return state, Move(ShareVerdict.CUT, trial.service, rise)
-    seconds = min(LONGEST_HOLD_OFF_SECONDS, max(FIRST_HOLD_OFF_SECONDS, 2 * state.held_off_for))
+    seconds = hold_off(state.held_off_for, FIRST_HOLD_OFF_SECONDS, LONGEST_HOLD_OFF_SECONDS)
     state = Feedback(_within(trial.before, band), state.services, None, now, now + seconds, seconds)
     return state, Move(ShareVerdict.NO_HELP, trial.service, rise)
 

@@ -1,40 +1,14 @@
-"""Turns a class's percentages into the values that the hardware takes. No I/O.
+"""Turns a class's percentages into the values that the hardware takes.
 
 A share is cut out of what the default group has. So it never touches a way that someone has set aside, be it
 exclusive, pseudo-locked or merely taken from the default group, and never exceeds what the class had without colod.
 """
 
 import math
-from enum import Enum
-from typing import NamedTuple
 
 from colod.config.resctrl import Share
+from colod.core.readings.resctrl import Hardware
 from colod.model.schemata import L3, Schemata
-
-
-class Unit(Enum):
-    """Of a bandwidth value, in bits a second."""
-
-    PERCENT = None  # Intel
-    EIGHTH_GB = 10**9  # AMD
-    MIB = 8 << 20  # Intel, when mounted with mba_MBps
-
-
-class Hardware(NamedTuple):
-    default: Schemata
-    least_ways: int = 1
-    unit: Unit = Unit.PERCENT
-    least_bandwidth: int = 1
-    bandwidth_step: int = 1
-    throttles_core: bool = False  # the lowest bandwidth on a core binds its SMT siblings too
-
-    @property
-    def divides_cache(self) -> bool:
-        return any(name in self.default for name in L3)
-
-    def divides_bandwidth(self, total: int | None) -> bool:
-        """`total` is the configured bandwidth behind one cache."""
-        return "MB" in self.default and (self.unit is Unit.PERCENT or total is not None)
 
 
 def schemata(hardware: Hardware, share: Share, total: int | None, be: bool) -> Schemata:

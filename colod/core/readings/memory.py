@@ -13,6 +13,7 @@ class CgroupMemory(msgspec.Struct, frozen=True):
     refaults: float = 0.0  # reading back what reclaim took
     thrash: float = 0.0  # the part of that which the kernel counts as working set
     stall: float | None = None  # the share of the time that some task waited for memory
+    private: int = 0  # what ends with its processes; files in tmpfs do not
 
     @property
     def fixed(self) -> int:
@@ -37,6 +38,11 @@ class MemoryUse(msgspec.Struct, frozen=True):
     protected_cache: int = 0  # the services': available to the kernel, but not to BE
     lows: dict[str, float] = {}  # what each service's working set calls for, by path
     harm: Shortfall | None = None  # the worst
+    services: dict[str, CgroupMemory] = {}  # by path; read in turns
+    shmem: int = 0
+    oom_kills: int | None = None  # on the node, so far
+    has_psi: bool = True
+    can_reclaim: bool = True  # whether the kernel has `memory.reclaim`
 
     def share(self, percent: float) -> float:
         return self.usable * percent / 100

@@ -1,5 +1,7 @@
 """What the probes are asked to watch, and what they report. None means "cannot be measured"."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 BUCKETS = 44
@@ -98,6 +100,12 @@ class GroupReading(Struct, frozen=True):
     throttled: float | None = None  # the part of its quota periods in which the group ran out
     counters: Counters | None = None
 
+    @property
+    def memory_stall(self) -> float | None:
+        """The share of the time, by PSI or by the probes, whichever saw more."""
+        probed = min(1.0, self.stalls.latency.seconds / self.seconds) if self.stalls else None
+        return max((share for share in (self.pressure.memory, probed) if share is not None), default=None)
+
 
 class Alarm(Struct, frozen=True):
     """Between two monotonic times, a service waited for a CPU longer than its target allows."""
@@ -110,3 +118,18 @@ class Alarm(Struct, frozen=True):
     target_us: int
     attributed: bool = True  # False: BE is only suspected, because the back end sees no culprits
     on_lock: bool = False  # it was one long wait for a kernel lock instead, whose holder is unknown
+
+
+class Probed(Struct, frozen=True):
+    """What the probes know. The last three hold only what is new in this reading."""
+
+    blind: str | None  # why no alarm can be expected
+    running: bool = True  # False while there is no service to watch
+    loading: bool = False
+    backend: str | None = None
+    failures: dict[str, str] = {}  # why each back end that was tried does not work
+    counters_absent: str | None = None  # why there is no CPI
+    recent: dict[str, tuple[GroupReading, ...]] = {}  # by group, newest last
+    readings: Sequence[tuple[str, GroupReading]] = ()
+    counted: dict[str, Counters] = {}
+    alarms: Sequence[Alarm] = ()

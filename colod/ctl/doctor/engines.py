@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 
 from colod.config import Config
-from colod.host.engines.engine import Engine
-from colod.host.engines.wire import EngineError
-from colod.host.engines.wire import NoSocketError
 from colod.ctl.doctor.findings import Finding, Verdict
 from colod.ctl.doctor.host import Host
 from colod.groups.members.units import is_glob
+from colod.host.engines.engine import Engine
+from colod.host.engines.wire import EngineError, NoSocketError
 
 # Podman has no daemon, but leaves a conmon beside each container.
 _PROCESSES = {"dockerd": "Docker", "conmon": "Podman"}

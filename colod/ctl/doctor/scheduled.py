@@ -10,10 +10,10 @@ from colod.ctl.doctor.findings import Finding, Verdict
 from colod.ctl.doctor.host import Host
 from colod.ctl.schedulers import Scheduler, schedulers
 from colod.groups.members.cron import SERVICES
-from colod.groups.members.facts import resolve_users
 from colod.groups.members.rules import takes_from
 from colod.groups.members.timers import Timers
 from colod.groups.members.units import selected
+from colod.host.process_facts import resolve_users
 from colod.host.systemd.bus import Systemd
 
 

@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator
 from importlib.resources import files
 
 from colod.config import Config
+from colod.control.net import plan
+from colod.core.readings.links import Way
 from colod.ctl.doctor import extras
 from colod.ctl.doctor.engines import engines
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
 from colod.host.net import links
-from colod.control.net import plan
 from colod.host.probes import perf
 from colod.host.probes.backend import Unavailable
 
@@ -101,7 +102,7 @@ def _net(host: Host, config: Config) -> Iterator[Finding]:
     plans, problems = plan.plan(config.net, links.wanted_links(config.net), has_be=True)
     yield from (Finding("net", "link", Verdict.GAP, problem.cause, problem.remedy) for problem in problems)
     for each in plans:
-        if band := each.bands.get(plan.Way.EGRESS):
+        if band := each.bands.get(Way.EGRESS):
             yield Finding("net", "link", Verdict.OK, f"{each.link.name}, at {plan.rate_text(band.rate)}")
     if not plans and not problems:
         yield Finding(

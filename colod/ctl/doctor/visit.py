@@ -11,7 +11,6 @@ from colod.config import Config, load
 from colod.config.hooks import unusable_hooks
 from colod.config.keys import FeatureTable
 from colod.config.schema import DriverName
-from colod.host.cores.sysfs import check_host
 from colod.ctl.client import call
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
@@ -19,9 +18,9 @@ from colod.ctl.doctor.rivals import rivals
 from colod.ctl.doctor.scheduled import scheduled
 from colod.ctl.doctor.support import CHECKS
 from colod.errors import ColodError
-from colod.host.kernel import cpus
-from colod.host.kernel import memory
-from colod.groups.members.facts import resolve_users
+from colod.host.cores.sysfs import check_host
+from colod.host.kernel import cpus, memory
+from colod.host.process_facts import resolve_users
 
 _BUS = "/run/dbus/system_bus_socket"
 _PATIENCE = 10.0

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from colod.ctl.init.survey import Seen
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.engines.engine import Engine
 from colod.host.engines.identity import located
 from colod.host.engines.wire import EngineError
-from colod.ctl.init.survey import Seen
 from colod.model.containers import Container
 from colod.model.layout import lineage
 

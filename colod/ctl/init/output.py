@@ -19,8 +19,7 @@ from colod.ctl.init.survey import Seen, survey
 from colod.ctl.schedulers import schedulers
 from colod.errors import ColodError, UsageError
 from colod.host.net.links import wanted_links
-from colod.host.systemd.bus import Systemd
-from colod.host.systemd.bus import booted
+from colod.host.systemd.bus import Systemd, booted
 from colod.text import printable
 
 

@@ -8,8 +8,7 @@ from typing import NamedTuple
 import psutil
 
 from colod.host.kernel import ioprio
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import Systemd
+from colod.host.systemd.bus import BusError, Systemd
 
 _LOW_NICE = 10
 _USUAL_WEIGHT, _USUAL_SHARES, _USUAL_IO_LEVEL = 100, 1024, 4

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from colod.config import Qos
 from colod.config.keys import UNIT, USER
 from colod.config.switches import features
+from colod.core.readings.links import Link
 from colod.ctl.init.sorting import Workload
-from colod.control.net.plan import Link
 from colod.text import printable, size_text
 
 _MOST_GROUPS = 50

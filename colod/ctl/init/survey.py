@@ -12,14 +12,12 @@ from typing import NamedTuple
 
 import psutil
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.ctl.init import priority
-from colod.host.kernel import files
-from colod.host.kernel import memory
-from colod.host.kernel import process
 from colod.groups.members.rules import in_container
-from colod.model.containers import Container
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.kernel import files, memory, process
 from colod.host.net.sockets import is_elsewhere
+from colod.model.containers import Container
 
 _SAMPLE_SECONDS = 1.0
 _LISTENING = "0A"

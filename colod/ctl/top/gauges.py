@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from colod.ctl.terminal import BOLD, CYAN, DIM, GREEN, YELLOW, Line, Span, clipped
 from colod.control.net.plan import rate_text
+from colod.ctl.terminal import BOLD, CYAN, DIM, GREEN, YELLOW, Line, Span, clipped
 from colod.text import size_text
 
 Reply = dict[str, Any]

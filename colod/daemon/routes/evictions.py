@@ -7,12 +7,13 @@ from typing import Annotated, Any
 import msgspec
 
 from colod.api.messages import Request, Route
-from colod.config import Qos
-from colod.errors import UsageError
 from colod.apply.context import Context
-from colod.model.layout import Job
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.apply.evict.backend import EvictBackend
+from colod.config import Qos
+from colod.control.evict.controller import EvictController
+from colod.core.engine import View
+from colod.errors import ColodError, UsageError
+from colod.model.layout import HostState, Job, is_within
 from colod.text import printable
 
 _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
@@ -29,14 +30,15 @@ class _EvictionsQuery(msgspec.Struct, forbid_unknown_fields=True):
     after: Annotated[int, msgspec.Meta(ge=0)] = 0
 
 
-def routes(context: Context, evict: Callable[[Job, str, bool], bool]) -> list[Route]:
-    """`evict` takes the job, the reason and whether to skip the grace, and tells whether it will be done."""
-
+def routes(context: Context, evictions: EvictBackend, view: Callable[[], View]) -> list[Route]:
     def by_hand(request: Request) -> dict[str, Any]:
         body, after = request.json(_EvictBody), context.events.newest
         job = _find(context, context.host(), body.job)
         reason = "an administrator asked for it" + (f": {printable(body.reason)}" if body.reason else "")
-        applied = evict(job, reason, body.now)
+        if not context.host().config.evict.enabled:
+            raise ColodError("eviction is disabled in the config", "set enabled = true in [evict]")
+        applied = view().outcomes[EvictController.name].acts  # a pause does not hold an administrator back
+        evictions.by_hand(context.host(), job, reason, body.now, applied)
         return {"job": printable(job.name), "group": job.group, "applied": applied, "after": after}
 
     def history(request: Request) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The routes under /v1/."""
 
 import re
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Annotated, Any
@@ -10,19 +9,18 @@ import msgspec
 
 from colod.api.messages import Request, Route
 from colod.api.pools import Rank
-from colod.daemon.reconciler_thread import ReconcilerThread
+from colod.apply.context import Context
 from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
+from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.daemon.report import Reporter
 from colod.errors import ColodError, UsageError
 from colod.events import KEPT_IN_MEMORY, Events
-from colod.apply.context import Context
-from colod.host.kernel import process
 from colod.groups.members.registry import LABEL
+from colod.host.kernel import process
 from colod.model.layout import Job
 
 MAX_PAUSE_SECONDS = 366 * 86400
-_LIFT_SECONDS = 5.0
 
 
 class _EventsQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -46,8 +44,8 @@ class _PauseBody(msgspec.Struct, forbid_unknown_fields=True):
 class Ranks:
     """Gives the users that the config names a part of the socket which others cannot crowd."""
 
-    def __init__(self, context: Context, keeper: ReconcilerThread) -> None:
-        self._context, self._reconciling = context, keeper
+    def __init__(self, context: Context, reconciling: ReconcilerThread) -> None:
+        self._context, self._reconciling = context, reconciling
         self._config: object = None
         self._uids: object = None
         self._ranks: dict[int | None, Rank] = {}
@@ -73,7 +71,12 @@ def _named_process(caller: process.Process, pid: int) -> process.Process:
 
 
 def routes(
-    reporter: Reporter, events: Events, keeper: ReconcilerThread, loop: Loop, pause: Pause, reload: Callable[[], None]
+    reporter: Reporter,
+    events: Events,
+    reconciling: ReconcilerThread,
+    loop: Loop,
+    pause: Pause,
+    reload: Callable[[], None],
 ) -> list[Route]:
     def list_events(request: Request) -> dict[str, Any]:
         query = request.parameters(_EventsQuery)
@@ -98,9 +101,9 @@ def routes(
 
         def start() -> dict[str, Any]:
             if named:
-                job: Job | None = keeper.register_job(body.group, named, body.name or "", uid)
+                job: Job | None = reconciling.register_job(body.group, named, body.name or "", uid)
             else:
-                job = keeper.run_job(body.group, caller, uid, body.name or "", body.program)
+                job = reconciling.run_job(body.group, caller, uid, body.name or "", body.program)
             if job is None:
                 return {"group": body.group, "job": None, "cgroup": None, "evictable": False}
             return {
@@ -110,7 +113,7 @@ def routes(
                 "evictable": job.cgroup.be,
             }
 
-        return keeper.call(start)
+        return reconciling.call(start)
 
     def do_reload() -> dict[str, bool]:
         reload()
@@ -121,29 +124,26 @@ def routes(
 
         def begin() -> dict[str, Any]:
             stored = pause.begin(seconds)
-            # Only the loop's thread sets ceilings, or a tick under way could put one back.
-            lifted = threading.Event()
-            loop.post(loop.lift)
-            loop.post(lifted.set)
-            lifted.wait(_LIFT_SECONDS)
+            loop.settle()
             return {
                 "paused": True,
                 "paused_until": pause.state.until if pause.state else None,
                 "stored": stored,
             }
 
-        return keeper.call(begin)
+        return reconciling.call(begin)
 
     def end_pause() -> dict[str, Any]:
-        return {"paused": False, "stored": pause.end("by request")}
+        stored = pause.end("by request")
+        loop.settle()
+        return {"paused": False, "stored": stored}
 
     return [
         Route("GET", "/v1/status", lambda _: reporter.status()),
         Route("GET", "/v1/groups", lambda _: {"groups": reporter.groups()}),
-        Route("GET", "/v1/capacity", lambda _: reporter.capacity()),
         Route("GET", "/v1/events", list_events),
         Route("POST", "/v1/jobs", start_job),
-        Route("POST", "/v1/reload", lambda _: keeper.call(do_reload), root_only=True),
+        Route("POST", "/v1/reload", lambda _: reconciling.call(do_reload), root_only=True),
         Route("POST", "/v1/pause", begin_pause, root_only=True),
-        Route("POST", "/v1/resume", lambda _: keeper.call(end_pause), root_only=True),
+        Route("POST", "/v1/resume", lambda _: reconciling.call(end_pause), root_only=True),
     ]

@@ -1,18 +1,15 @@
 """The routes by which a BE group's manager takes charge of its jobs' eviction."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any
 
 import msgspec
 
 from colod.api.messages import Request, Route
-from colod.daemon.reconciler_thread import ReconcilerThread
-from colod.control.evict.cpu import action_for
-from colod.control.evict.controller import EvictFeature
 from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.groups.members.registry import label_of
-from colod.groups.members.registry import require_manager
+from colod.apply.evict.backend import EvictBackend
+from colod.control.evict.starvation import action_for
+from colod.daemon.reconciler_thread import ReconcilerThread
+from colod.groups.members.registry import label_of, require_manager
 from colod.model.layout import GroupLayout
 from colod.text import printable
 
@@ -32,16 +29,16 @@ class _Order(_Group):
     last: list[_Name]
 
 
-def manager_routes(context: Context, keeper: ReconcilerThread, features: Sequence[Feature]) -> list[Route]:
-    charge = next(feature for feature in features if isinstance(feature, EvictFeature)).charge
+def manager_routes(context: Context, reconciling: ReconcilerThread, evictions: EvictBackend) -> list[Route]:
+    handoff = evictions.handoff
 
     def managed(request: Request, name: str) -> GroupLayout:
-        return require_manager(context.host(), name, request.peer.uid, keeper.uids)
+        return require_manager(context.host(), name, request.peer.uid, reconciling.uids)
 
     def view(request: Request) -> dict[str, Any]:
         host, name = context.host(), request.parameters(_Group).group
-        group = require_manager(host, name, request.peer.uid, keeper.uids)
-        last = charge.last.get(name, frozenset())
+        group = require_manager(host, name, request.peer.uid, reconciling.uids)
+        last = evictions.report.go_last.get(name, frozenset())
         return {
             "group": name,
             "cgroup": group.own.path if group.own else None,
@@ -53,17 +50,17 @@ def manager_routes(context: Context, keeper: ReconcilerThread, features: Sequenc
                 if context.cgroups.primary.populated(job.cgroup.path)
             ],
             # After the jobs, so that a notice is never shown beside a list that has already answered it.
-            "notice": charge.open_notice(name),
+            "notice": handoff.open_notice(name),
         }
 
     def claim(request: Request) -> dict[str, Any]:
         body = request.json(_Claim)
-        return {"seconds_left": charge.claim(managed(request, body.group).name, body.notice, body.seconds)}
+        return {"seconds_left": handoff.claim(managed(request, body.group).name, body.notice, body.seconds)}
 
     def order(request: Request) -> dict[str, Any]:
         body = request.json(_Order)
         group = managed(request, body.group)
-        last = charge.last[group.name] = frozenset(body.last) & {job.name for job in group.jobs}
+        evictions.order(group.name, last := frozenset(body.last) & {job.name for job in group.jobs})
         return {"last": sorted(last)}
 
     return [

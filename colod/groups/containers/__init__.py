@@ -1,1 +1,1 @@
-"""Docker's and Podman's containers as jobs. Only `feature` is loaded unless the config calls for an engine."""
+"""Docker's and Podman's containers as jobs. Only `engines` is loaded unless the config calls for an engine."""

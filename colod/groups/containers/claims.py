@@ -9,10 +9,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from colod.config import Config, Qos
-from colod.model.selection import Fit
-from colod.model.selection import spelled
 from colod.model.containers import Container
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, is_within, lineage
+from colod.model.selection import Fit, spelled
 
 _MOST_NAMED = 3
 

@@ -1,4 +1,4 @@
-"""Keeps a watcher on each engine that the config calls for. For the keeper's thread, which it never blocks."""
+"""Keeps a watcher on each engine that the config calls for. For the reconciler's thread, which it never blocks."""
 
 import glob
 import time
@@ -6,11 +6,10 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import partial
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.config import Config
-from colod.host.engines.watcher import View
-from colod.host.engines.watcher import Watcher
 from colod.groups.members.units import is_glob
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.engines.watcher import View, Watcher
 from colod.worker import Worker
 
 MOST_ENGINES = 32

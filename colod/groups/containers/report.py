@@ -6,10 +6,8 @@ from typing import Any
 
 from colod.config import Config
 from colod.host.engines.watcher import View
-from colod.model.layout import GroupLayout
-from colod.model.status import Problem
-from colod.model.layout import HostState
-from colod.model.status import FeatureStatus, State
+from colod.model.layout import GroupLayout, HostState
+from colod.model.status import FeatureStatus, Problem, State
 from colod.text import printable
 
 

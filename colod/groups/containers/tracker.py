@@ -1,4 +1,4 @@
-"""Turns what the watchers know into jobs. It reads only their views, so an engine never holds up the keeper."""
+"""Turns what the watchers know into jobs. It reads only their views, so an engine never holds up the reconciler."""
 
 import os
 import time
@@ -8,20 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from colod.apply.context import Context
 from colod.config import Config
 from colod.groups.containers import report
-from colod.groups.containers.claims import Running
-from colod.groups.containers.claims import claim
+from colod.groups.containers.claims import Running, claim
 from colod.groups.containers.fleet import Fleet
-from colod.model.selection import Fit
-from colod.model.selection import fits
-from colod.model.selection import selector_users
-from colod.apply.context import Context
 from colod.host.kernel import files
-from colod.groups.members.facts import resolve_users
+from colod.host.process_facts import resolve_users
 from colod.model.containers import Container
-from colod.model.layout import Layout
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Layout
+from colod.model.selection import Fit, fits, selector_users
 from colod.model.status import FeatureStatus
 
 # An engine that comes and goes is an event only this often.
@@ -31,7 +27,7 @@ _MOST_DESCENDANTS = 64
 
 
 class Tracker:
-    """`amend` is for the keeper's thread, and the rest for any."""
+    """`amend` is for the reconciler's thread, and the rest for any."""
 
     def __init__(self, context: Context, changed: Callable[[], None]) -> None:
         self._context = context

@@ -5,15 +5,15 @@ A cpuset lies within its parent's. One that names only reserved CPUs gets all of
 
 from collections.abc import Iterator
 
-from colod.apply.tasks.pins import Allowed
 from colod.apply.settings.values import Values
-from colod.host.cgroups.mounts import Cgroups
+from colod.apply.tasks.pins import Allowed
 from colod.config import Qos
 from colod.control.cores import standing
 from colod.cpulist import format_cpus
-from colod.model.status import Problem
+from colod.host.cgroups.mounts import Cgroups
 from colod.model.layout import HostState
 from colod.model.settings import CPUSET
+from colod.model.status import Problem
 
 
 def displaced(cgroups: Cgroups, values: Values, host: HostState) -> Iterator[Problem]:

@@ -3,39 +3,32 @@
 from contextlib import suppress
 from pathlib import Path
 
+from colod.apply.context import Context
 from colod.apply.settings.channel import STANDING
 from colod.apply.tasks.cookies import Cookies
 from colod.apply.tasks.masks import Masks
-from colod.apply.tasks.pins import Allowed
-from colod.apply.tasks.pins import Pins
+from colod.apply.tasks.pins import Allowed, Pins
 from colod.apply.tasks.system_cpuset import SystemCpuset
 from colod.config import Config, Qos
-from colod.control.cores import binding
-from colod.control.cores import placement
-from colod.control.cores import standing
-from colod.host.cores import sysfs
-from colod.groups.cores.displaced import displaced
-from colod.host.cores.locality import read_pages
-from colod.groups.cores.store import Store
+from colod.control.cores import binding, placement, standing
 from colod.cpulist import format_cpus
+from colod.groups.cores.displaced import displaced
+from colod.groups.cores.store import Store
 from colod.groups.drivers.base import Driver
-from colod.apply.context import Context
+from colod.host.cores import sysfs
+from colod.host.cores.locality import read_pages
 from colod.host.kernel import cpus
-from colod.model.layout import Cgroup
-from colod.model.layout import Layout
-from colod.model.layout import Reservations
-from colod.model.status import Problem
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, HostState, Layout, Reservations
 from colod.model.settings import CPUSET
-from colod.model.topology import CoreReservation
-from colod.model.topology import Topology
+from colod.model.status import Problem
+from colod.model.topology import CoreReservation, Topology
 from colod.text import size_text
 
 _UNITS = (".slice", ".scope", ".service", ".mount", ".socket", ".swap")
 
 
 class Reserver:
-    """For the keeper's thread. A pass calls `begin`, then `survey` and `apply` in turns, then `finish`."""
+    """For the reconciler's thread. A pass calls `begin`, then `survey` and `apply` in turns, then `finish`."""
 
     def __init__(self, config: Config, context: Context, driver: Driver) -> None:
         self._context, self._cgroups, self._driver = context, context.cgroups, driver
@@ -45,7 +38,7 @@ class Reserver:
         self._masks = Masks(context.journal)
         self._cookies = Cookies(context.cgroups, context.journal)
         self._config: Config | None = None
-        self._topology = Topology()
+        self.topology = Topology()
         self._reserved: dict[str, CoreReservation] = {}
         self._applied = Reservations()
         self._unbound: dict[str, Problem] = {}
@@ -55,12 +48,12 @@ class Reserver:
 
     def begin(self, config: Config, thorough: bool) -> bool:
         """Tells whether the pass has to be thorough."""
-        before = self._topology
+        before = self.topology
         if changed := cpus.online() ^ before.online:
             sysfs.await_hotplug(changed if before.cores else ())
-            self._topology = sysfs.topology()
+            self.topology = sysfs.topology()
         self._acts = config.cores.acts and not self._context.dry_run
-        if change := config is not self._config or self._topology != before:
+        if change := config is not self._config or self.topology != before:
             self._config = config
             self._place(config)
             thorough |= bool(self._reserved)
@@ -72,7 +65,7 @@ class Reserver:
     def _place(self, config: Config) -> None:
         before, self._reserved = self._reserved, {}
         if config.cores.enabled:
-            self._reserved = placement.place(config, self._topology, self._store.choices)
+            self._reserved = placement.place(config, self.topology, self._store.choices)
             self._store.choices = placement.choices(config, self._reserved)
         for name, reservation in self._reserved.items():
             if reservation != before.get(name):
@@ -98,15 +91,17 @@ class Reserver:
 
     def survey(self, config: Config, layout: Layout) -> Reservations:
         if not self._reserved:
-            return Reservations(self._topology, problems=self._problems)
+            return Reservations(self.topology, problems=self._problems)
         bound = frozenset(name for name in self._reserved if self._binds(config, layout, name))
         neighbours = self._neighbours(config, layout)
-        return Reservations(self._topology, self._reserved, bound, neighbours, self._problems)
+        return Reservations(self.topology, self._reserved, bound, neighbours, self._problems)
 
     def _binds(self, config: Config, layout: Layout, name: str) -> bool:
-        reservation, own, nodes = self._reserved[name], layout.groups[name].own, self._topology.memory_nodes
+        reservation, own, nodes = self._reserved[name], layout.groups[name].own, self.topology.memory_nodes
         unbound = self._unbound.pop(name, None)
-        if config.groups[name].bind_memory is False or not (own and reservation.nodes and reservation.nodes < nodes):
+        if config.groups[name].bind_memory is False or not (
+            own and reservation.nodes and reservation.nodes < nodes
+        ):
             return False
         pages = found.anonymous if (found := read_pages(self._cgroups, own.path)) else {}
         memory = sysfs.node_memory(reservation.nodes).values()
@@ -138,17 +133,17 @@ class Reserver:
         found = [driver.child(layout.ls, *entry) for entry in tree.children(layout.ls.path).items()]
         found = [cgroup for cgroup in found if cgroup.path not in homes]
         if config.cores.confine_system:
-            shelter = f"/{driver.prefix}_system"
+            system = f"/{driver.prefix}_system"
             # Under systemd, v2's root holds only kernel threads.
             self._gathers = tree.v1 or driver.name != "systemd"
             if self._confines and self._gathers:
-                self._system_cpuset.make(shelter)
+                self._system_cpuset.make(system)
             tops = {top.path for top in (layout.be, layout.ls) if top}
             for name, inode in tree.children("/").items():
                 path, is_unit = f"/{name}", not self._gathers and name.endswith(_UNITS)
                 if path not in tops and (not name.endswith(".mount") or tree.populated(path)):
                     unit = name.removeprefix("_") if is_unit else None
-                    found.append(Cgroup(path, unit, owned=path == shelter, inode=inode))
+                    found.append(Cgroup(path, unit, owned=path == system, inode=inode))
         return tuple(sorted((c for c in found if self._ready(c.path)), key=lambda cgroup: cgroup.path))
 
     def apply(self, host: HostState) -> None:
@@ -166,7 +161,7 @@ class Reserver:
             self._system_cpuset.gather(self._keep_pins)
         else:
             self._system_cpuset.dissolve()
-        tagged = self._acts and standing.smt_method(config, self._topology) == standing.CORE_SCHEDULING
+        tagged = self._acts and standing.smt_method(config, self.topology) == standing.CORE_SCHEDULING
         self._cookies.sync(
             [j.cgroup for g in host.layout.be_groups() for j in g.jobs] if tagged else [], thorough
         )

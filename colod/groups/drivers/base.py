@@ -10,14 +10,12 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 
-from colod.apply.journal import Journal
-from colod.apply.journal import TopRecord
+from colod.apply.journal import Journal, TopRecord
 from colod.apply.tasks.pins import pins_carried
+from colod.errors import ColodError
 from colod.host.cgroups.listings import Listings
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.cgroups.tree import Tree
-from colod.host.cgroups.tree import is_gone
-from colod.errors import ColodError
+from colod.host.cgroups.tree import Tree, is_gone
 from colod.host.kernel import process
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind, is_within, lineage
@@ -87,7 +85,7 @@ class Driver(ABC):
         """Has the cgroup made by whoever else owns the other hierarchies."""
 
     @abstractmethod
-    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
+    def to_fallback_scope(self, pid: int, properties: Sequence[Property]) -> None:
         """Finds a place for a process whose original cgroup is gone."""
 
     def enable(self, top: Cgroup, groups: list[Cgroup], controllers: frozenset[str]) -> list[str]:
@@ -164,7 +162,7 @@ class Driver(ABC):
                     _send_back(tree, origin, pid)
             # The primary goes last: after a kill, only what is still in it is found again.
             if self.is_ours(now.get(primary.key, "/")) and not _put(primary, origin.get(primary.key), pid):
-                self.shelter(pid, properties)
+                self.to_fallback_scope(pid, properties)
 
     def align(self, top: Cgroup, jobs: dict[str, dict[str, str]], controllers: frozenset[str]) -> list[str]:
         """Puts jobs (paths, with their origins) in the v1 hierarchies that are wanted, and takes them out of others.

@@ -7,15 +7,12 @@ from typing import Any
 
 import psutil
 
+from colod.apply.journal import ControllerRecord, JournalError, TopRecord
 from colod.apply.settings import cpusets
-from colod.apply.journal import ControllerRecord
-from colod.apply.journal import JournalError
-from colod.apply.journal import TopRecord
-from colod.host.cgroups.listings import Listings
-from colod.host.cgroups.tree import Tree
-from colod.host.cgroups.tree import is_gone
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
+from colod.groups.drivers.base import Driver
+from colod.host.cgroups.listings import Listings
+from colod.host.cgroups.tree import Tree, is_gone
 from colod.host.kernel import process
 from colod.host.kernel.affinity import pinning_kept
 from colod.model.containers import engine_made
@@ -92,7 +89,7 @@ class CgroupfsDriver(Driver):
     def _start(self, cgroup: Cgroup, pid: int | None, properties: Sequence[Property]) -> None:
         return
 
-    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
+    def to_fallback_scope(self, pid: int, properties: Sequence[Property]) -> None:
         self.cgroups.primary.attach("/", pid)
 
     def enable(self, top: Cgroup, groups: list[Cgroup], controllers: frozenset[str]) -> list[str]:

@@ -1,14 +1,13 @@
 """Picks the driver for a host."""
 
 from colod.apply.journal import Journal
-from colod.host.cgroups.mounts import Cgroups
 from colod.config.schema import Daemon, DriverName
+from colod.errors import ColodError
 from colod.groups.drivers.base import Driver
 from colod.groups.drivers.cgroupfs import CgroupfsDriver
 from colod.groups.drivers.systemd import SystemdDriver
-from colod.errors import ColodError
-from colod.host.systemd.bus import Systemd
-from colod.host.systemd.bus import booted
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.systemd.bus import Systemd, booted
 
 
 def choose(daemon: Daemon, journal: Journal, systemd: Systemd) -> Driver:

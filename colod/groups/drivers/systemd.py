@@ -5,18 +5,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from colod.apply.journal import Journal
+from colod.errors import ColodError
+from colod.groups.drivers.base import Driver
 from colod.host.cgroups.listings import Listings
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.groups.drivers.base import Driver
-from colod.errors import ColodError
+from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind, is_copy
 from colod.model.restrictions import Restrictions
 from colod.model.settings import UINT64_MAX, Property
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import NoSuchUnitError
-from colod.host.systemd.bus import Systemd
 
 # The v1 controllers whose directories systemd makes. It ignores the others.
 _SYSTEMDS_OWN = frozenset({"cpu", "cpuacct", "io", "memory", "devices", "pids", "name=systemd"})
@@ -166,5 +164,5 @@ class SystemdDriver(Driver):
                     for tree in self.cgroups.trees:
                         tree.remove(path)
 
-    def shelter(self, pid: int, properties: Sequence[Property]) -> None:
+    def to_fallback_scope(self, pid: int, properties: Sequence[Property]) -> None:
         self._start_scope(f"{self.prefix}-released-{pid}.scope", "system.slice", pid, properties)

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from colod.config import Qos
 from colod.errors import DeniedError, UsageError
 from colod.groups.members.rules import in_container
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.model.layout import GroupLayout, HostState, is_within
 
 
 def admit(host: HostState, name: str, uid: int, place: str, uids: Mapping[str, int]) -> GroupLayout:

@@ -9,21 +9,16 @@ from fnmatch import fnmatchcase
 
 import msgspec
 
-from colod.apply.journal import AdoptionRecord
-from colod.apply.journal import Journal
-from colod.groups.drivers.base import Driver
+from colod.apply.journal import AdoptionRecord, Journal
 from colod.errors import ColodError
-from colod.host.kernel.process import Process
-from colod.host.kernel.process import identify
-from colod.host.kernel.process import is_running
-from colod.model.layout import Cgroup
-from colod.model.layout import HostState
-from colod.model.layout import unit_path
+from colod.groups.drivers.base import Driver
+from colod.host.kernel.process import Process, identify, is_running
 from colod.host.systemd.bus import Systemd
+from colod.model.layout import Cgroup, HostState, unit_path
 
 
 class Adoptions:
-    """For the keeper's thread, but any may call `at`."""
+    """For the reconciler's thread, but any may call `at`."""
 
     def __init__(self, driver: Driver, journal: Journal, systemd: Systemd) -> None:
         self._driver = driver

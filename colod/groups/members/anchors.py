@@ -9,11 +9,10 @@ from contextlib import suppress
 
 from colod.groups.drivers.base import Driver
 from colod.host.kernel import cpus
+from colod.host.systemd.bus import BusError, Systemd
+from colod.host.systemd.dropins import file_of
 from colod.model.layout import Cgroup, Layout, copy_name
 from colod.model.settings import CPUSET, Manager, Property
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import Systemd
-from colod.host.systemd.dropins import file_of
 
 _NEEDS = {
     "cpu": Property("CPUWeight", "t", 100),

@@ -3,15 +3,14 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from colod.apply.journal import Journal
-from colod.apply.journal import TopRecord
+from colod.apply.journal import Journal, TopRecord
 from colod.config import Config
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
+from colod.groups.drivers.base import Driver
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.survey import planned
 from colod.model.layout import Cgroup, JobKind, Layout
-from colod.model.standing import Controllers
+from colod.model.standing import CgroupControllers
 
 
 class Builder:
@@ -20,7 +19,7 @@ class Builder:
         self._journal = journal
         self._jobs = jobs
 
-    def build(self, config: Config, controllers: Controllers, thorough: bool) -> list[str]:
+    def build(self, config: Config, controllers: CgroupControllers, thorough: bool) -> list[str]:
         """Returns what stood in the way. Unless `thorough`, a cgroup in the primary hierarchy counts as made."""
         driver, problems = self._driver, []
         homes = planned(config, driver).values()
@@ -38,7 +37,7 @@ class Builder:
                 problems.append(str(error))
         return problems
 
-    def align(self, layout: Layout, controllers: Controllers) -> list[str]:
+    def align(self, layout: Layout, controllers: CgroupControllers) -> list[str]:
         """Puts every job in the v1 hierarchies that features need now, and in no other."""
         problems = []
         for top, names in ((layout.be, controllers.be), (layout.ls, controllers.ls)):
@@ -48,7 +47,7 @@ class Builder:
                 problems += self._driver.align(top, jobs, names)
         return problems
 
-    def align_units(self, layout: Layout, controllers: Controllers, groups: Iterable[str]) -> list[str]:
+    def align_units(self, layout: Layout, controllers: CgroupControllers, groups: Iterable[str]) -> list[str]:
         """The same for the units in some services' slices, each of whose commands systemd starts elsewhere."""
         jobs = (job for name in groups for job in layout.groups[name].jobs if job.kind is JobKind.UNIT)
         inside: dict[str, dict[str, str]] = {

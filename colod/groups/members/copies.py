@@ -8,10 +8,9 @@ from collections import deque
 from contextlib import suppress
 
 from colod.apply.journal import JobRecord
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
-from colod.groups.members.origins import Inheritance
-from colod.groups.members.origins import Origins
+from colod.groups.drivers.base import Driver
+from colod.groups.members.origins import Inheritance, Origins
 from colod.model.layout import Cgroup, copy_name, is_copy, lineage
 from colod.model.restrictions import Restrictions
 from colod.model.settings import CPU_MAX
@@ -20,7 +19,7 @@ _ORIGINS_IN_TURN = 4
 
 
 class Copies:
-    """For the keeper's thread."""
+    """For the reconciler's thread."""
 
     def __init__(self, driver: Driver, origins: Origins) -> None:
         self._driver = driver

@@ -6,13 +6,11 @@ from typing import Any
 from colod.config import Qos
 from colod.groups.members.timers import cgroup_path
 from colod.groups.members.units import selected
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.model.layout import lineage
-from colod.model.restrictions import DISK_PROPERTIES, FILTERS
-from colod.model.settings import UINT64_MAX
 from colod.host.systemd.bus import Systemd
 from colod.host.systemd.dropins import installed
+from colod.model.layout import GroupLayout, HostState, lineage
+from colod.model.restrictions import DISK_PROPERTIES, FILTERS
+from colod.model.settings import UINT64_MAX
 
 _LIMITS = ("MemoryMax", "MemoryHigh", "MemorySwapMax", "TasksMax", "CPUQuotaPerSecUSec")
 _UNSET: dict[str, Any] = (

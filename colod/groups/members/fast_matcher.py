@@ -1,6 +1,6 @@
 """A thread that moves the jobs of `take_from` services as they start.
 
-Memory stays charged to the cgroup that a process was in when it took it. The keeper runs the same rules, but
+Memory stays charged to the cgroup that a process was in when it took it. The reconciler runs the same rules, but
 may be in a pass or waiting for systemd; this thread waits for neither, and never calls systemd.
 """
 
@@ -13,15 +13,14 @@ from contextlib import suppress
 import structlog
 
 from colod.events import Events
-from colod.host.kernel.connector import ProcessEvents
 from colod.groups.members import cron
 from colod.groups.members.adoption import Adoptions
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.matcher import Matcher
-from colod.groups.members.rules import Rules
-from colod.groups.members.rules import takes_from
+from colod.groups.members.rules import Rules, takes_from
+from colod.host.kernel.connector import ProcessEvents
 from colod.model.layout import HostState
-from colod.model.standing import Controllers
+from colod.model.standing import CgroupControllers
 
 _MOST_SESSIONS = 4096
 _ALLOWANCE_WAIT_MS = 50
@@ -30,7 +29,7 @@ log = structlog.get_logger()
 
 
 class FastMatcher:
-    """Runs only while a group has both `match` and `take_from`. What it misses, the keeper finds."""
+    """Runs only while a group has both `match` and `take_from`. What it misses, the reconciler finds."""
 
     def __init__(self, jobs: Jobs, adoptions: Adoptions, events: Events, moved: Callable[[], None]) -> None:
         self._jobs = jobs
@@ -39,17 +38,19 @@ class FastMatcher:
         self._running: tuple[threading.Thread, int] | None = None  # with the descriptor that ends it
         self._sessions: dict[int, bool] = {}  # whether each is worth a look
 
-    def use(self, host: HostState, rules: Rules, controllers: Controllers) -> None:
-        """For the keeper's thread."""
+    def use(self, host: HostState, rules: Rules, controllers: CgroupControllers) -> None:
+        """For the reconciler's thread."""
         self._newest = host, rules, controllers
         takes = any(group.match and group.take_from for group in host.config.groups.values())
         if not takes or host.config.only_observes:
             self.stop()
         elif not self._running:
-            with suppress(OSError):  # the keeper's own feed fails too, and status says why
+            with suppress(OSError):  # the reconciler's own feed fails too, and status says why
                 feed = ProcessEvents(births=False)
                 bell = os.eventfd(0, os.EFD_CLOEXEC)
-                thread = threading.Thread(target=self._run, args=(feed, bell), name="usher", daemon=True)
+                thread = threading.Thread(
+                    target=self._run, args=(feed, bell), name="fast matcher", daemon=True
+                )
                 self._running = thread, bell
                 thread.start()
 
@@ -74,7 +75,7 @@ class FastMatcher:
                 timeout = self._turn(newest[0], feed.drain()[0])
             except Exception:
                 if not failed:
-                    log.exception("moving a new job failed; the keeper will try")
+                    log.exception("moving a new job failed; the reconciler will try")
                 failed = True
         feed.close()
 

@@ -8,26 +8,21 @@ from contextlib import contextmanager, suppress
 
 import msgspec
 
+from colod.apply.journal import JobRecord, Journal
 from colod.apply.settings.actuator import Actuator
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
-from colod.host.cgroups.listings import Listings
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
-from colod.host.kernel.process import Process
-from colod.host.kernel.process import identify
+from colod.groups.drivers.base import Driver
 from colod.groups.members.copies import Copies
-from colod.groups.members.origins import Origin
-from colod.groups.members.origins import Origins
+from colod.groups.members.origins import Origin, Origins
 from colod.groups.members.placeholders import Placeholders
 from colod.groups.members.survey import jobs_under
+from colod.host.cgroups.listings import Listings
+from colod.host.kernel.process import Process, identify
+from colod.host.systemd import log
+from colod.host.systemd.bus import NoSuchUnitError, Systemd, booted
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, is_within, job_path, lineage, unit_path
 from colod.model.restrictions import Restrictions
 from colod.model.settings import MEMORY_MAX, PIDS_MAX, Property
-from colod.host.systemd import log
-from colod.host.systemd.bus import NoSuchUnitError
-from colod.host.systemd.bus import Systemd
-from colod.host.systemd.bus import booted
 
 MAX_JOBS = 10_000
 _RELEASE_ROUNDS = 10
@@ -46,7 +41,9 @@ class Jobs:
         self._cgroups = driver.cgroups
         self._journal = journal
         self._actuator = actuator
-        self.moving = threading.RLock()  # held for a start `at_once`, which the usher's thread makes too
+        self.moving = (
+            threading.RLock()
+        )  # held for a start `at_once`, which the fast matcher's thread makes too
         # On pure v1, the cgroupfs driver's hierarchy need not show which unit a process is in.
         hidden = booted() and self._cgroups.primary.v1 and self._cgroups.primary.key != _SYSTEMD
         self.unit_key = _SYSTEMD if hidden else "none"
@@ -259,12 +256,12 @@ class Jobs:
         """Releases every process of a job, and those that they fork meanwhile."""
         if not self._origin_has_room(job.path):
             with suppress(ColodError):  # systemd is away; the next pass tries again
-                self.shelter(job.path)
+                self.to_fallback_scope(job.path)
             return
         for pid in self._until_empty(job.path):
             self.release(pid, job.path)
 
-    def shelter(self, path: str) -> None:
+    def to_fallback_scope(self, path: str) -> None:
         """Gives a cgroup's processes a scope outside colod's tree, with the limits and the stop that they had."""
         places: dict[str, str] = {}
         for pid in self._until_empty(path):

@@ -11,22 +11,16 @@ from colod.apply.journal import AdoptionRecord
 from colod.config import Group, Qos
 from colod.errors import ColodError
 from colod.events import Events
-from colod.host.kernel import process
-from colod.host.kernel.cmdline import CmdlineReader
 from colod.groups.members import cron
 from colod.groups.members.adoption import Adoptions
-from colod.groups.members.facts import LiveFacts
 from colod.groups.members.jobs import Jobs
-from colod.groups.members.rules import Rules
-from colod.groups.members.rules import digest
-from colod.groups.members.rules import may_take
-from colod.groups.members.rules import services
+from colod.groups.members.rules import Rules, digest, may_take, services
 from colod.groups.members.units import selected
-from colod.model.layout import Cgroup
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
-from colod.model.layout import lineage
-from colod.model.standing import Controllers
+from colod.host.kernel import process
+from colod.host.kernel.cmdline import CmdlineReader
+from colod.host.process_facts import LiveFacts
+from colod.model.layout import Cgroup, HostState, JobKind, lineage
+from colod.model.standing import CgroupControllers
 
 _MAX_PENDING = 50_000
 _MAX_REPORTS = 20
@@ -54,7 +48,7 @@ class Matcher:
         self.problems: dict[str, str] = {}  # the latest of each group
         self._moved = False
 
-    def use(self, host: HostState, rules: Rules, controllers: Controllers) -> None:
+    def use(self, host: HostState, rules: Rules, controllers: CgroupControllers) -> None:
         self._host, self._rules, self._controllers = host, rules, controllers
         groups = host.layout.groups.values()
         self._homes = {group.own.path: group.name for group in groups if group.own}

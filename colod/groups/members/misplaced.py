@@ -5,21 +5,17 @@ systemd cannot move a unit while it runs. `colodctl drop-ins` mends its next run
 
 from contextlib import suppress
 
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
-from colod.host.kernel import process
+from colod.groups.drivers.base import Driver
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.survey import jobs_under
-from colod.model.layout import Cgroup
-from colod.model.layout import GroupLayout
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.host.kernel import process
 from colod.host.systemd.bus import Systemd
+from colod.model.layout import Cgroup, GroupLayout, HostState, JobKind, is_within
 
 
 class Misplaced:
-    """For the keeper's thread."""
+    """For the reconciler's thread."""
 
     def __init__(self, driver: Driver, jobs: Jobs, systemd: Systemd) -> None:
         self._driver = driver
@@ -60,7 +56,7 @@ class Misplaced:
         if not self._systemd.get(unit.unit, "MainPID") or self._driver.cgroups.frozen(pids[0]):
             return False
         if group is None or group.own is None:
-            self._jobs.shelter(unit.path)
+            self._jobs.to_fallback_scope(unit.path)
             return True
         paths = (job.cgroup.path for job in group.jobs if self._source(job.cgroup.path) == unit.path)
         if (path := next(paths, None)) is None:

@@ -7,15 +7,14 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from colod.apply.settings.values import Values
-from colod.host.cgroups.tree import Tree
 from colod.groups.drivers.base import Driver
-from colod.host.kernel import cpus
-from colod.host.kernel import files
+from colod.host.cgroups.tree import Tree
+from colod.host.kernel import cpus, files
 from colod.host.kernel.filters import has_filters
+from colod.host.systemd.bus import Systemd
 from colod.model.layout import Cgroup, job_path, lineage, unit_path
 from colod.model.restrictions import FILTERS, LIMITS, Restrictions
 from colod.model.settings import CPUSET, CPUSET_MEMS, PIDS_MAX, Property, Setting
-from colod.host.systemd.bus import Systemd
 
 Origin = Mapping[str, str]  # a process's cgroup in each hierarchy
 

@@ -9,8 +9,8 @@ import re
 import subprocess
 from contextlib import suppress
 
-from colod.groups.drivers.base import Driver
 from colod.errors import ColodError
+from colod.groups.drivers.base import Driver
 from colod.host.kernel import files
 from colod.model.layout import Cgroup
 

@@ -10,10 +10,7 @@ import msgspec
 
 from colod.config.cpu import Mode
 from colod.model.codecs import Quota
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
+from colod.model.layout import GroupLayout, HostState, Job, JobKind
 from colod.model.settings import (
     CPU_IDLE,
     CPU_MAX,

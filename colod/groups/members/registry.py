@@ -7,15 +7,11 @@ from fnmatch import fnmatchcase
 
 from colod.config.manager import Manager
 from colod.errors import DeniedError, UsageError
-from colod.host.kernel import process
-from colod.host.kernel.process import Process
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.rules import in_container
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.host.kernel import process
+from colod.host.kernel.process import Process
+from colod.model.layout import GroupLayout, HostState, Job, JobKind, is_within
 
 # No dash, which parts the label from the rest of a job's name.
 LABEL = r"[A-Za-z0-9_.]{1,128}"
@@ -53,7 +49,7 @@ def in_unit(path: str, unit: str) -> bool:
 
 
 class Registry:
-    """For the keeper's thread. Its methods raise OSError if the process has ended."""
+    """For the reconciler's thread. Its methods raise OSError if the process has ended."""
 
     def __init__(self, jobs: Jobs, host: HostState, uids: Mapping[str, int]) -> None:
         self._jobs = jobs

@@ -3,8 +3,7 @@
 from collections.abc import Collection
 
 from colod.config import Group
-from colod.groups.members.units import TimerClaims
-from colod.groups.members.units import selected
+from colod.groups.members.units import TimerClaims, selected
 from colod.model.layout import Cgroup
 
 

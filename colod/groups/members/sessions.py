@@ -10,19 +10,15 @@ from collections import Counter, OrderedDict
 from contextlib import suppress
 from pathlib import Path
 
-from colod.host.cgroups.listings import Listings
 from colod.errors import ColodError
+from colod.groups.members.jobs import Jobs
+from colod.groups.members.placeholders import SESSION
+from colod.host.cgroups.listings import Listings
 from colod.host.kernel import process
 from colod.host.kernel.boot import uptime
 from colod.host.kernel.connector import ProcessEvents
-from colod.groups.members.jobs import Jobs
-from colod.groups.members.placeholders import SESSION
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
-from colod.model.layout import is_within
-from colod.model.layout import unit_path
 from colod.host.systemd.bus import Systemd
+from colod.model.layout import HostState, Job, JobKind, is_within, unit_path
 
 # The PAM services that change the user of work which is already running. Any other session is a login.
 _SWITCHES = re.compile(r"(su|runuser)(-l)?|sudo(-i)?|crond?|atd")
@@ -36,7 +32,7 @@ _ENDED_SECONDS = 60.0
 
 
 class Sessions:
-    """For the keeper's thread."""
+    """For the reconciler's thread."""
 
     def __init__(self, jobs: Jobs, listings: Listings, systemd: Systemd) -> None:
         self._jobs = jobs

@@ -7,16 +7,14 @@ from contextlib import suppress
 
 import msgspec
 
-from colod.apply.journal import AdoptionRecord
-from colod.apply.journal import JobRecord
-from colod.host.cgroups.listings import Listings
+from colod.apply.journal import AdoptionRecord, JobRecord
 from colod.config import Config, Group, Qos
 from colod.groups.drivers.base import Driver
 from colod.groups.members.occupancy import Occupancy
 from colod.groups.members.schedule import schedule_notes
 from colod.groups.members.timers import Timers
-from colod.groups.members.units import claim_with_timers
-from colod.groups.members.units import is_glob
+from colod.groups.members.units import claim_with_timers, is_glob
+from colod.host.cgroups.listings import Listings
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, is_copy, is_within
 
 _ALIAS_SECONDS = 10.0

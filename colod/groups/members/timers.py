@@ -5,9 +5,8 @@ from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from colod.host.kernel import files
+from colod.host.systemd.bus import BusError, Systemd
 from colod.model.timers import Timer
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import Systemd
 
 # A timer that starts or stops is signalled. Only a new file is not.
 _REFRESH_SECONDS = 60.0

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from colod.host.cgroups.tree import Tree
 from colod.errors import ColodError
+from colod.host.cgroups.tree import Tree
 from colod.host.kernel import files
 from colod.model.layout import is_within
 from colod.model.settings import Setting

@@ -3,29 +3,18 @@
 import re
 from collections import Counter
 from contextlib import suppress
-from typing import NamedTuple
 
+from colod.core.readings.cores import Locality, Pages
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.kernel import files
-from colod.host.kernel import memory
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
+from colod.host.kernel import files, memory
+from colod.host.reader import Reader, Request
+from colod.host.turns import Turns
+from colod.model.layout import GroupLayout, HostState
 
 _LINE = re.compile(r"^(?:hierarchical_)?(anon|file|shmem)(?:=\d+)?((?: N\d+=\d+)+)", re.MULTILINE)
 _THREADS_ASKED = 8
+_GROUPS_READ = 4  # each time: new ones, and others in turn
 _PROCESSOR = 36  # the field of /proc/TID/stat, counted from the one after the name
-
-
-class Pages(NamedTuple):
-    """Bytes, by node."""
-
-    anonymous: dict[int, int]  # with shared memory
-    cache: dict[int, int]
-
-
-class Locality(NamedTuple):
-    nodes: frozenset[int]  # where the group runs
-    by_node: dict[int, int] | None  # its bytes; None if it has no memory account of its own
 
 
 def parse_pages(text: str, v1: bool) -> Pages:
@@ -50,17 +39,51 @@ def read_pages(cgroups: Cgroups, path: str) -> Pages | None:
         return None
 
 
-def survey(cgroups: Cgroups, host: HostState, group: GroupLayout) -> Locality:
-    """Reading a thread's state can block, so this never runs on the loop."""
-    inside = len(group.jobs) > len(group.in_place)
-    paths = [cgroup.path for cgroup in (group.cgroups if inside else group.in_place)]
+class BePagesReader(Reader[Pages]):
+    """The kernel walks all of BE's cgroups for this read."""
+
+    rest_seconds = 1.0
+
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+
+    def read(self, request: Request) -> Pages:
+        top, nodes = request.host.layout.be, request.snapshot.nodes or {}
+        # Without an account of its own, any of a node's pages may be BE's.
+        return (top and read_pages(self._cgroups, top.path)) or Pages(
+            {n: m.anonymous for n, m in nodes.items()}, {}
+        )
+
+
+class LocalityReader(Reader[dict[str, Locality]]):
+    blocks = True  # reading a thread's state can
+    rest_seconds = 1.0
+
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+        self._turns = Turns[str](_GROUPS_READ)
+
+    def read(self, request: Request) -> dict[str, Locality]:
+        groups = {name: group for name, group in request.host.layout.groups.items() if group.jobs}
+        known = {name: place for name, place in (request.snapshot.locality or {}).items() if name in groups}
+        self._turns.follow(known)
+        due = [name for name in groups if name not in known][:_GROUPS_READ] + self._turns.take(request.now)
+        return known | {name: _survey(self._cgroups, request.host, groups[name]) for name in due}
+
+
+def _survey(cgroups: Cgroups, host: HostState, group: GroupLayout) -> Locality:
+    paths = [cgroup.path for cgroup in group.occupied]
     accounts = [read_pages(cgroups, path) for path in paths]
     by_node: Counter[int] = Counter()
     for pages in filter(None, accounts):
         by_node.update(pages.anonymous)
         by_node.update(pages.cache)
     reservation = host.cores.reserved.get(group.name)
-    nodes = reservation.nodes if reservation and reservation.cpus and not group.in_place else _running_on(cgroups, host, paths)
+    nodes = (
+        reservation.nodes
+        if reservation and reservation.cpus and not group.in_place
+        else _running_on(cgroups, host, paths)
+    )
     return Locality(nodes, None if None in accounts else dict(sorted(by_node.items())))
 
 

@@ -11,10 +11,13 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
+from colod.control.cores import allowed, standing
+from colod.core.readings.cores import CoreUse
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import cpus
 from colod.host.kernel.syscalls import syscall
-from colod.model.layout import Cgroup
+from colod.host.reader import Reader, Request
+from colod.model.layout import Cgroup, HostState
 from colod.worker import Worker
 
 _CPU_CLOCK = struct.pack("=II56x", 1, 64)  # perf_event_attr: a software event, and the first of those
@@ -63,29 +66,30 @@ class _Reading(NamedTuple):
     counted: dict[Cgroup, dict[int, float]]
 
 
-class Use(NamedTuple):
-    """By CPU."""
-
-    others: dict[int, float]  # all but BE
-    services: dict[int, float] | None  # None if they are not counted apart
-
-
-class Meter:
-    """For the loop's thread."""
-
+class CoresReader(Reader[CoreUse]):
     def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups
         self._worker = Worker("meter")
+        self._host: HostState | None = None
         self._top: Cgroup | None = None
         self._services: Sequence[Cgroup] = ()
         self._clocks: dict[tuple[Cgroup, frozenset[int]], _Clocks] = {}
         self._last: _Reading | None = None
 
-    @property
-    def problem(self) -> str | None:
-        return next(filter(None, (clocks.problem for clocks in self._clocks.values())), None)
+    def _follow(self, host: HostState) -> None:
+        layout, core_map = host.layout, allowed.core_map(host)
+        # colod's own services share a parent, which costs one counter for all of them.
+        inside = any(group.has_jobs_inside for group in layout.service_groups())
+        services = [top for top in layout.service_tops() if inside or top is not layout.ls]
+        top = layout.be if (core_map.smt or core_map.numa) and layout.be and layout.be.inode else None
+        self._open(top, services, standing.for_batch(host))
+        self._host = host
 
-    def follow(self, top: Cgroup | None, services: Sequence[Cgroup], numbers: frozenset[int]) -> None:
+    def close(self) -> None:
+        self._open(None, (), frozenset())
+        self._host = self._last = None
+
+    def _open(self, top: Cgroup | None, services: Sequence[Cgroup], numbers: frozenset[int]) -> None:
         """Names BE's cgroup, those of the services, and the CPUs that BE may run on."""
         self._top, self._services = top, services if top and len(services) <= _MOST_SERVICES else ()
         tree, old, new = self._cgroups.unified, self._clocks, {}
@@ -101,9 +105,10 @@ class Meter:
         for key in old.keys() - new.keys():
             self._worker.submit(old[key].close, (old[key], 1))
 
-    def sample(self, now: float, be_used: float, be_cpus: frozenset[int]) -> Use | None:
-        """None until enough time has passed. Where BE's time is not counted by CPU, it is shared out."""
-        last = self._last
+    def read(self, request: Request) -> CoreUse | None:
+        if request.host is not self._host:
+            self._follow(request.host)
+        last, now = self._last, request.now
         if last and now - last.time < _SHORTEST_SECONDS:
             return None
         new = self._last = _Reading(now, cpus.idle_seconds()[1], self._count())
@@ -116,18 +121,12 @@ class Meter:
             for cgroup, totals in new.counted.items()
             if totals and totals.keys() == last.counted.get(cgroup, {}).keys()
         }
-        if (batch := rates.get(self._top) if self._top else None) is None:
-            shared = {cpu: used for cpu, used in busy.items() if cpu in be_cpus}
-            part = be_used / max(sum(shared.values()), 0.01)
-            batch = {cpu: used * part for cpu, used in shared.items()}
-        others = {cpu: min(1.0, max(0.0, used - batch.get(cpu, 0.0))) for cpu, used in busy.items()}
-        if not self._services or not all(cgroup in rates for cgroup in self._services):
-            return Use(others, None)
-        # The CPUs that are not counted are those that BE never gets, and there all work is a service's.
-        counts = [rates[cgroup] for cgroup in self._services]
-        return Use(
-            others, {cpu: sum(c[cpu] for c in counts) if cpu in counts[0] else others[cpu] for cpu in others}
-        )
+        services = None
+        if self._services and all(cgroup in rates for cgroup in self._services):
+            counts = [rates[cgroup] for cgroup in self._services]
+            services = {cpu: sum(count[cpu] for count in counts) for cpu in counts[0]}
+        problem = next(filter(None, (clocks.problem for clocks in self._clocks.values())), None)
+        return CoreUse(busy, rates.get(self._top) if self._top else None, services, problem)
 
     def _count(self) -> dict[Cgroup, dict[int, float]]:
         found, tree = {}, self._cgroups.tree("cpuacct")

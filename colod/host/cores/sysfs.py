@@ -3,15 +3,14 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 from colod.config import Config
 from colod.control.cores.check import check_cores
 from colod.control.cores.standing import reserves
+from colod.core.readings.cores import NodeMemory
 from colod.cpulist import parse_cpus
-from colod.host.kernel import coresched
-from colod.host.kernel import cpus
-from colod.host.kernel import files
+from colod.host.kernel import coresched, cpus, files
+from colod.host.reader import Reader, Request
 from colod.model.topology import Core, Topology
 
 SYS = "/sys/devices/system"
@@ -52,12 +51,9 @@ def check_host(config: Config) -> None:
         check_cores(config, topology(), cpus.present())
 
 
-class NodeMemory(NamedTuple):
-    """In bytes."""
-
-    usable: int  # without huge pages
-    headroom: int  # free, or cache
-    anonymous: int
+class NodesReader(Reader[dict[int, NodeMemory]]):
+    def read(self, request: Request) -> dict[int, NodeMemory]:
+        return node_memory(request.host.cores.topology.memory_nodes)
 
 
 def node_memory(nodes: Iterable[int], root: str = SYS) -> dict[int, NodeMemory]:

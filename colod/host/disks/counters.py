@@ -3,9 +3,7 @@
 from collections.abc import Container
 from typing import NamedTuple
 
-from colod.core.readings.disks import ByDevice
-from colod.core.readings.disks import Queue
-from colod.core.readings.disks import Rates
+from colod.core.readings.disks import ByDevice, Queue, Rates
 
 _SECTOR = 512
 

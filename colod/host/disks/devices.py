@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from colod.core.readings.disks import Disk, Target
 from colod.errors import ColodError
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import Target
 from colod.host.kernel import files
 
 _IN_MEMORY = re.compile(r"z?ram\d+")

@@ -1,13 +1,11 @@
 """Measures the I/O of many cgroups, at a cost for each tick that does not grow with their number."""
 
-from collections import deque
 from collections.abc import Iterable
 
+from colod.core.readings.disks import NOTHING, ByDevice
 from colod.host.cgroups.tree import Tree
-from colod.host.disks.counters import parse_io_stat
-from colod.host.disks.counters import parse_throttle_stats
-from colod.core.readings.disks import NOTHING
-from colod.core.readings.disks import ByDevice
+from colod.host.disks.counters import parse_io_stat, parse_throttle_stats
+from colod.host.turns import Turns
 
 _ACTIVE_READS = 16
 # A cgroup that did something this recently is read as often as one that is doing something now.
@@ -27,28 +25,26 @@ def read_counters(tree: Tree, path: str, recursive: bool = False) -> ByDevice | 
 
 
 class Meters:
-    """Busy cgroups are read at every tick, and the others in turns."""
+    """Busy cgroups are read at every tick, and the others in turns, so many a second."""
 
     def __init__(self, resting_reads: int) -> None:
         self.rates: dict[str, ByDevice] = {}  # only what is not zero
-        self._resting_reads = resting_reads
         self._readings: dict[str, tuple[float, ByDevice]] = {}
         self._active: dict[str, float] = {}  # when each last did something; the next to be read comes first
-        self._turns: deque[str] = deque()
+        self._turns = Turns[str](resting_reads)
+        self._unread: list[str] = []
 
     def follow(self, paths: Iterable[str]) -> None:
         wanted = dict.fromkeys(paths)
-        self._turns = deque(sorted(wanted, key=self._readings.__contains__))
+        self._turns.follow(wanted)
+        self._unread = [path for path in wanted if path not in self._readings]
         self._readings = {path: reading for path, reading in self._readings.items() if path in wanted}
         self._active = {path: time for path, time in self._active.items() if path in wanted}
         self.rates = {path: rates for path, rates in self.rates.items() if path in wanted}
 
     def read_some(self, tree: Tree, now: float) -> None:
-        due = list(self._active)[:_ACTIVE_READS]
-        for _ in range(min(self._resting_reads, len(self._turns))):
-            due.append(self._turns[0])
-            self._turns.rotate(-1)
-        self.read(tree, now, due)
+        new, self._unread = self._unread[:_ACTIVE_READS], self._unread[_ACTIVE_READS:]
+        self.read(tree, now, [*list(self._active)[:_ACTIVE_READS], *new, *self._turns.take(now)])
 
     def read(self, tree: Tree, now: float, paths: Iterable[str]) -> None:
         for path in paths:

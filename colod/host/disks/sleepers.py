@@ -2,27 +2,31 @@
 
 import re
 from collections import deque
-from collections.abc import Iterable
 
-from colod.host.cgroups.tree import Tree
+from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import files
+from colod.host.reader import Reader, Request
 
 _READS_PER_TICK = 64
 _RECENT_SECONDS = 30.0
 _SWITCHES = re.compile(r"\nvoluntary_ctxt_switches:\s*(\d+)")
 
 
-class Sleepers:
+class SleepsReader(Reader[tuple[float, ...]]):
     """Threads are read in turns, and those that fell asleep lately at every tick."""
 
-    def __init__(self) -> None:
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
         self._turns: deque[int] = deque()
         self._asleep: dict[int, tuple[str, float]] = {}  # by thread: which sleep, and when it was first seen
 
-    def sample(self, tree: Tree, paths: Iterable[str], now: float) -> list[float]:
-        """For how long the sleepers in these cgroups have at least been asleep."""
+    def read(self, request: Request) -> tuple[float, ...]:
+        """For how long the sleepers have at least been asleep."""
+        tree, now = self._cgroups.primary, request.now
         if not self._turns:
-            self._turns.extend(tid for path in paths for tid in tree.tids(path))
+            self._turns.extend(
+                tid for top in request.host.layout.service_tops() for tid in tree.tids(top.path)
+            )
             self._asleep = {tid: self._asleep[tid] for tid in self._asleep.keys() & set(self._turns)}
         recent = sorted(
             (since, tid) for tid, (_, since) in self._asleep.items() if now - since < _RECENT_SECONDS
@@ -35,7 +39,7 @@ class Sleepers:
             if sleep := _sleep(tid):
                 self._asleep[tid] = sleep, since if sleep == known else now
                 found += [now - since] if sleep == known else []
-        return found
+        return tuple(found)
 
 
 def _sleep(tid: int) -> str | None:

@@ -1,19 +1,16 @@
-"""Keeps a survey of the disks up to date, on a thread of its own."""
+"""Finds the disks, and those that the config names."""
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.config import Config
-from colod.errors import ColodError
-from colod.host.disks.devices import Devices
 from colod.core.readings.disks import DiskSurvey
+from colod.errors import ColodError
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.disks.devices import Devices
 from colod.host.kernel import files
+from colod.host.reader import Reader, Request
 from colod.model.status import Problem
-from colod.model.layout import HostState
-from colod.worker import Worker
 
-_LOOK_SECONDS = 2.0
 # Stacking shows in /proc/partitions and a journal in /proc/fs/jbd2. Other changes wait this long.
 _THOROUGH_SECONDS = 60.0
-_HUNG_SECONDS = 30.0
 
 
 def named_devices(config: Config) -> list[str]:
@@ -23,35 +20,16 @@ def named_devices(config: Config) -> list[str]:
     )
 
 
-class Surveyor:
+class DiskSurveyReader(Reader[DiskSurvey]):
+    blocks = True
+    hung = Problem("looking up the devices in the config hangs", "look for a dead mount among their paths")
+
     def __init__(self, cgroups: Cgroups) -> None:
-        self.survey: DiskSurvey | None = None
         self._cgroups = cgroups
-        self._worker = Worker("disks")
-        self._host: HostState | None = None
-        self._asked_at = 0.0
-        self._answered_at: float | None = None
         self._devices: tuple[object, Devices] | None = None
 
-    @property
-    def problem(self) -> Problem | None:
-        if failure := self._worker.failure:
-            return Problem(failure, "see the log, and report it as a bug")
-        if self._answered_at is not None and self._asked_at - self._answered_at > _HUNG_SECONDS:
-            return Problem(
-                "looking up the devices in the config hangs", "look for a dead mount among their paths"
-            )
-        return None
-
-    def refresh(self, host: HostState, now: float) -> None:
-        """Never blocks."""
-        if host is not self._host or now >= self._asked_at + _LOOK_SECONDS:
-            if self._answered_at is None or now > self._asked_at + _HUNG_SECONDS:
-                self._answered_at = now  # nobody was asking
-            self._host, self._asked_at = host, now
-            self._worker.submit(lambda: self._look(host, now), "look")
-
-    def _look(self, host: HostState, now: float) -> None:
+    def read(self, request: Request) -> DiskSurvey | None:
+        host, now = request.host, request.now
         signs = (files.read("/proc/partitions"), files.names("/proc/fs/jbd2"), now // _THOROUGH_SECONDS)
         wanted = named_devices(host.config)
         mounts = files.read("/proc/self/mountinfo") if wanted else ""
@@ -76,6 +54,4 @@ class Surveyor:
             if tree and tree.v1 and group.jobs
         }
         survey = DiskSurvey(devices.disks, targets, unknown, tuple(sorted(tops)), nested)
-        if survey != self.survey:
-            self.survey = survey
-        self._answered_at = now
+        return None if survey == request.snapshot.disk_survey else survey

@@ -1,24 +1,14 @@
 """Measures each disk that BE uses: who sent it what, how long requests took, and whether a journal is stuck."""
 
-from collections.abc import Collection
-
+from colod.control.io.plan import holders, protected
+from colod.core.readings.disks import NOTHING, ByDevice, Disk, DiskSample, DiskSurvey, Queue, total
+from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.host.disks.counters import DeviceStat
-from colod.host.disks.counters import parse_diskstats
-from colod.host.disks.meters import Meters
-from colod.host.disks.meters import read_counters
-from colod.core.readings.disks import NOTHING
-from colod.core.readings.disks import ByDevice
-from colod.core.readings.disks import Disk
-from colod.core.readings.disks import DiskSample
-from colod.core.readings.disks import Queue
-from colod.core.readings.disks import DiskSurvey
-from colod.core.readings.disks import total
-from colod.control.io.plan import Holder
-from colod.control.io.plan import protected
+from colod.host.disks.counters import DeviceStat, parse_diskstats
+from colod.host.disks.meters import Meters, read_counters
 from colod.host.kernel import files
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.host.reader import Reader, Request
+from colod.model.layout import HostState, is_within
 
 # A disk is watched for this long after BE last used it.
 _WATCH_SECONDS = 60.0
@@ -27,11 +17,16 @@ _V1_BUSY = 0.2
 _RESCAN_SECONDS = 1.0
 
 
-class Sensor:
+class DisksReader(Reader[dict[str, DiskSample]]):
     """While BE leaves the disks alone, a tick costs one read, and a few more if BE has units in place."""
 
-    def __init__(self) -> None:
-        self._own, self._in_place, self._others = Meters(2), Meters(4), Meters(8)
+    def __init__(self, cgroups: Cgroups) -> None:
+        self._cgroups = cgroups
+        self.close()
+
+    def close(self) -> None:
+        self._seen: tuple[HostState | None, DiskSurvey | None] = None, None
+        self._own, self._in_place, self._others = Meters(10), Meters(20), Meters(40)
         self._own_paths: list[str] = []
         self._top: tuple[float, ByDevice | None] = (0.0, None)
         self._top_path: str | None = None
@@ -42,10 +37,19 @@ class Sensor:
         self._stats: dict[str, DeviceStat] = {}
         self._commits: dict[str, str | None] = {}
 
-    def follow(self, host: HostState, survey: DiskSurvey, holders: Collection[Holder]) -> None:
-        layout = host.layout
+    def read(self, request: Request) -> dict[str, DiskSample] | None:
+        host, survey, tree = request.host, request.snapshot.disk_survey, self._cgroups.tree("io")
+        if survey is None or tree is None:
+            return None
+        if host is not self._seen[0] or survey is not self._seen[1]:
+            self._follow(host, survey)
+        samples = self._sample(tree, request.now)
+        return None if samples == {} == request.snapshot.disks else samples
+
+    def _follow(self, host: HostState, survey: DiskSurvey) -> None:
+        self._seen, layout = (host, survey), host.layout
         self._top_path = top = layout.be.path if layout.be else None
-        paths = [holder.cgroup.path for holder in holders]
+        paths = [holder.cgroup.path for holder in holders(host, survey)]
         self._own_paths = [path for path in paths if top and is_within(path, top)]
         self._own.follow(self._own_paths)
         self._rescan_at = 0.0
@@ -55,8 +59,7 @@ class Sensor:
         self._disks = survey.disks
         self._disk_of = {key: d.name for d in survey.disks.values() for key in (*d.drives, *d.volumes)}
 
-    def sample(self, tree: Tree, now: float, limited: Collection[str]) -> dict[str, DiskSample]:
-        """By disk. Journals are looked at only on the `limited` disks."""
+    def _sample(self, tree: Tree, now: float) -> dict[str, DiskSample]:
         interval, self._time = now - self._time, now
         be = self._be(tree, now)
         self._used_at |= {self._disk_of[k]: now for rates in be.values() for k in rates if k in self._disk_of}
@@ -88,9 +91,7 @@ class Sensor:
                 k: self._stats[k].done.above(before[k].done, interval) for k in moved & disk.volumes.keys()
             }
             queue = max((queues.get(key, Queue()) for key in disk.drives), key=lambda q: q.wait * q.busy)
-            waiting = {
-                name: _waiting_commit(name, pid) for name, pid in disk.journals if disk.name in limited
-            }
+            waiting = {name: _waiting_commit(name, pid) for name, pid in disk.journals}
             self._commits |= waiting
             stuck = any(commit and commit == commits.get(name) for name, commit in waiting.items())
             samples[disk.name] = DiskSample(

@@ -10,9 +10,7 @@ from urllib.parse import quote
 import h11
 import msgspec
 
-from colod.host.engines.wire import EngineError
-from colod.host.engines.wire import Exchange
-from colod.host.engines.wire import malformed
+from colod.host.engines.wire import EngineError, Exchange, malformed
 from colod.model.containers import Container
 
 T = TypeVar("T")

@@ -9,11 +9,9 @@ from typing import NamedTuple
 import structlog
 
 from colod.host.cgroups.mounts import Cgroups
-from colod.host.engines.engine import Engine
-from colod.host.engines.engine import Feed
+from colod.host.engines.engine import Engine, Feed
 from colod.host.engines.identity import located
-from colod.host.engines.wire import EngineError
-from colod.host.engines.wire import NoSocketError
+from colod.host.engines.wire import EngineError, NoSocketError
 from colod.model.containers import Container
 from colod.model.status import Problem
 

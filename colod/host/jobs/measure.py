@@ -1,25 +1,15 @@
-"""Measures jobs one by one. That is too dear for a tick, so it is done off the loop and only on need."""
+"""Measures jobs one by one. That is too dear for the loop's thread."""
 
 import math
-import os
 import signal
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from msgspec.structs import replace
-
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
 from colod.host.cgroups.mounts import Cgroups
-from colod.control.evict.choice import Candidate
-from colod.control.evict.choice import order_of
-from colod.host.kernel import files
-from colod.host.kernel import memory
+from colod.host.kernel import files, memory
 from colod.host.memory.accounts import read_account
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Job, JobKind
 from colod.model.settings import CPU_MAX, CPUSET, Setting
 
 # Of a job with more threads, this many are looked at.
@@ -45,18 +35,12 @@ def wholes(host: HostState) -> dict[Job, tuple[Job, ...]]:
     return found
 
 
-def parts_of(cgroups: Cgroups, journal: Journal, job: Job) -> tuple[Job, ...]:
-    """Also those that are too new to be in the layout."""
-    found = (record.cgroup for record in journal.all(JobRecord) if record.part_of == job.cgroup.path)
-    present = (replace(cgroup, inode=cgroups.primary.inode(cgroup.path)) for cgroup in found)
-    return tuple(
-        Job(os.path.basename(each.path), job.group, JobKind.RUN, each) for each in present if each.inode
+def is_running(cgroups: Cgroups, job: Job) -> bool:
+    """False also if its path now belongs to a later run of the unit."""
+    return (
+        bool(cgroups.primary.pids(job.cgroup.path))
+        and cgroups.primary.inode(job.cgroup.path) == job.cgroup.inode
     )
-
-
-def candidate(cgroups: Cgroups, host: HostState, job: Job, frees: float, stalled: bool = False) -> Candidate:
-    work = cgroups.cpu_seconds(job.cgroup.path) or 0.0
-    return Candidate(job, order_of(host.config, job), frees, work, stalled)
 
 
 def memory_held(cgroups: Cgroups, job: Job) -> int:
@@ -75,19 +59,6 @@ def waits_for_memory(cgroups: Cgroups, job: Job) -> bool:
             recent = cgroups.unified.read(job.cgroup.path, "memory.pressure").split()[1]
             return float(recent.removeprefix("avg10=")) >= _STALLED_PERCENT
     return False
-
-
-def memory_holders(cgroups: Cgroups, host: HostState) -> dict[str, int]:
-    """Who holds the memory that is not available, in bytes."""
-    info = memory.meminfo()
-    accounts = (read_account(cgroups, top.path) for top in host.layout.service_tops())
-    holders = {"services": sum(account.private for account in accounts if account), "tmpfs": info.shmem}
-    holders |= {"exempt": 0, "jobs": 0}
-    for job in be_jobs(host):
-        holders["exempt" if host.config.groups[job.group].evict_exempt else "jobs"] += memory_held(
-            cgroups, job
-        )
-    return holders | {"system": max(0, info.usable - info.available - sum(holders.values()))}
 
 
 def oom_kills(cgroups: Cgroups, path: str) -> int:

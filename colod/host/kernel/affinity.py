@@ -7,9 +7,7 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from colod.cpulist import parse_cpus
-from colod.host.kernel import cpus
-from colod.host.kernel import files
-from colod.host.kernel import process
+from colod.host.kernel import cpus, files, process
 
 
 @contextmanager

@@ -27,6 +27,7 @@ class Meminfo(NamedTuple):
     free: int
     shmem: int
     swap_free: int
+    total: int
 
 
 class Vmstat(NamedTuple):
@@ -42,7 +43,9 @@ def meminfo(proc: str = "/proc") -> Meminfo:
     huge = kib.get("Hugetlb", kib.get("HugePages_Total", 0) * kib.get("Hugepagesize", 0))
     usable = (kib["MemTotal"] - huge) * 1024
     available = min(usable, kib["MemAvailable"] * 1024 + _zfs_spare(proc))
-    return Meminfo(usable, available, kib["MemFree"] * 1024, kib["Shmem"] * 1024, kib["SwapFree"] * 1024)
+    return Meminfo(
+        usable, available, *(kib[name] * 1024 for name in ("MemFree", "Shmem", "SwapFree", "MemTotal"))
+    )
 
 
 def _zfs_spare(proc: str) -> int:

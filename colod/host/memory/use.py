@@ -1,33 +1,30 @@
-"""Takes memory samples. While memory is at rest, most ticks cost one read of /proc/meminfo."""
+"""Measures the memory of the node, of BE and of the services. While nothing moves, a tick reads only /proc/meminfo."""
 
 import math
-from collections import deque
-from collections.abc import Callable
+import os
 from typing import NamedTuple
 
-from colod.host.cgroups.mounts import Cgroups
-from colod.host.kernel import memory
-from colod.host.kernel.memory import Meminfo
-from colod.host.kernel.memory import Vmstat
-from colod.host.memory.accounts import Account
-from colod.host.memory.accounts import at_own_limit
-from colod.host.memory.accounts import read_account
+from msgspec.structs import replace
+
 from colod.control.memory.ceiling import BAND_PERCENT
 from colod.control.memory.protection import protect
-from colod.core.readings.memory import Shortfall
-from colod.core.readings.memory import MemoryUse
-from colod.core.readings.memory import CgroupMemory
-from colod.control.memory.standing import on_v1
-from colod.model.layout import Layout
+from colod.control.memory.standing import guards, on_v1
+from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
+from colod.core.readings.probes import Probed
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.kernel import memory
+from colod.host.kernel.memory import Meminfo, Vmstat
+from colod.host.memory.accounts import Account, at_own_limit, read_account
+from colod.host.reader import AlarmFile, Reader, Request
+from colod.host.turns import Turns
 from colod.model.layout import HostState
-from colod.core.readings.probes import GroupReading
 
-_REST_SECONDS = 1.0
+_REST_SECONDS = 0.9
 _SHORTEST_RATE_SECONDS = 0.15
 # Stalls and refaults follow reclaim by up to this long.
 _RECLAIM_ECHO_SECONDS = 3.0
-# Reads in one sample: of BE's cgroups, of services at rest, and of services while the node suffers.
-_BE_READS, _RESTING_READS, _URGENT_READS = 16, 3, 16
+# Reads a second: of BE's cgroups, and of services at rest. While the node suffers, those are read faster.
+_BE_READS, _SERVICE_READS, _URGENT_FACTOR = 16, 3, 25
 
 
 class _Reading(NamedTuple):
@@ -42,74 +39,83 @@ class _Node(NamedTuple):
     stalled: float | None
 
 
-class MemorySensor:
-    def __init__(self, cgroups: Cgroups, probed: Callable[[str], GroupReading | None]) -> None:
-        """`probed` gives the probes' newest reading of a group."""
-        self.last: MemoryUse | None = None
-        self.oom_kills: int | None = None
+class MemoryReader(Reader[MemoryUse]):
+    def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups
-        self._probed = probed
-        self._layout: Layout | None = None
+        self._host: HostState | None = None
+        self._guards = False  # whether a memory ceiling follows the readings
+        self._kernel: dict[str, bool] = {}
         self._be: list[str] = []
         self._services: dict[str, str] = {}  # the group, by path
-        self._turns: tuple[deque[str], deque[str]] = (deque(), deque())
+        self._be_turns, self._service_turns = Turns[str](_BE_READS), Turns[str](_SERVICE_READS)
         self._readings: dict[str, _Reading] = {}
         self._node: _Node | None = None
         self._node_stall: float | None = None
         self._node_refaults = 0.0
         self._reclaimed_at = -math.inf
 
-    def sample(self, host: HostState, now: float, urgent: bool) -> MemoryUse | None:
-        """None if the last sample still stands."""
-        info, last = memory.meminfo(), self.last
-        if host.layout is not self._layout:
-            self._follow(host.layout)
-        elif last and not urgent and now - last.time < _REST_SECONDS and not _moved(last, info):
+    def read(self, request: Request) -> MemoryUse | None:
+        host, now, last, info = request.host, request.now, request.snapshot.memory, memory.meminfo()
+        if host is not self._host:
+            self._follow(host)
+        elif last and not request.urgent and now - last.time < _REST_SECONDS and not _moved(last, info):
             return None
-        self._read_node(now)
+        if self._guards:
+            self._read_node(now)
+
         config = host.config.memory
-        short = now - self._reclaimed_at <= _RECLAIM_ECHO_SECONDS
+        short = self._guards and now - self._reclaimed_at <= _RECLAIM_ECHO_SECONDS
         suffering = short and (
             self._node_refaults >= config.refault_rate
             or (self._node_stall or 0.0) >= config.stall_percent / 400
         )
-        unread = [path for path in self._be if path not in self._readings]
         for path in {
-            *unread,
-            *_take(self._turns[0], self._be, _BE_READS),
-            *_take(self._turns[1], list(self._services), _URGENT_READS if suffering else _RESTING_READS),
+            *(path for path in self._be if path not in self._readings and self._guards),
+            *self._be_turns.take(now, _URGENT_FACTOR if self._guards else 1),
+            *self._service_turns.take(now, _URGENT_FACTOR if suffering else 1),
         }:
             self._read(path, now)
-        services = self._uses(list(self._services))
-        protected = protect(host, services, info.available, on_v1(host))
-        self.last = MemoryUse(
-            now,
-            info.usable,
-            info.available,
-            info.free,
-            info.swap_free,
-            self._uses(self._be),
-            protected.cache,
-            protected.lows,
-            self._harm(host, services) if short else None,
-        )
-        return self.last
 
-    def _follow(self, layout: Layout) -> None:
-        self._layout = layout
-        inside = any(len(group.jobs) > len(group.in_place) for group in layout.be_groups())
+        be, services = self._uses(self._be), self._uses(list(self._services))
+        use = MemoryUse(now, info.usable, info.available, info.free, info.swap_free, be)
+        use = replace(use, services=services, shmem=info.shmem, **self._kernel)
+        if not (self._guards and self._node):
+            return use
+        protected = protect(host, services, info.available, on_v1(host))
+        return replace(
+            use,
+            protected_cache=protected.cache,
+            lows=protected.lows,
+            harm=self._harm(host, services, request.snapshot.probes) if short else None,
+            oom_kills=self._node.vmstat.oom_kills,
+        )
+
+    def _follow(self, host: HostState) -> None:
+        layout, tree = host.layout, self._cgroups.tree("memory")
+        inside = any(group.has_jobs_inside for group in layout.be_groups())
         self._be = [top.path for top in layout.be_tops() if inside or top is not layout.be]
-        self._services = {
-            cgroup.path: group.name
-            for group in layout.service_groups()
-            for cgroup in (group.cgroups if len(group.jobs) > len(group.in_place) else group.in_place)
-        }
+        self._services = {c.path: group.name for group in layout.service_groups() for c in group.occupied}
         kept = {*self._be, *self._services}
         self._readings = {path: reading for path, reading in self._readings.items() if path in kept}
-        for turns in self._turns:
-            waiting = [path for path in turns if path in kept]
-            turns.clear()
-            turns.extend(waiting)
+        self._be_turns.follow(self._be)
+        self._service_turns.follow(self._services)
+        counted = tree and layout.be and tree.has(layout.be.path, "memory.stat")
+        self._kernel = {
+            "has_psi": memory.stalled_seconds() is not None,
+            "can_reclaim": not (tree and layout.be and counted) or tree.has(layout.be.path, "memory.reclaim"),
+        }
+        if guards(host) != self._guards:
+            self.close()
+            if guards(host):
+                memory.stay_resident()
+                trigger, self._guards = memory.open_stall_trigger(), True
+                self.alarm = None if trigger is None else AlarmFile(trigger, priority=True)
+        self._host = host
+
+    def close(self) -> None:
+        if self.alarm:
+            os.close(self.alarm.fd)
+        self.alarm, self._host, self._node, self._guards = None, None, None, False
 
     def _uses(self, paths: list[str]) -> dict[str, CgroupMemory]:
         return {path: self._readings[path].use for path in paths if path in self._readings}
@@ -119,7 +125,6 @@ class MemorySensor:
         if before and now - before.time < _SHORTEST_RATE_SECONDS:
             return
         node = self._node = _Node(now, memory.vmstat(), memory.stalled_seconds())
-        self.oom_kills = node.vmstat.oom_kills
         if before:
             self._node_stall = _stall(node.stalled, before.stalled, now - before.time)
             self._node_refaults = (node.vmstat.refaulted - before.vmstat.refaulted) / (now - before.time)
@@ -132,37 +137,42 @@ class MemorySensor:
             return
         sizes = account.used, account.cache, account.cold, account.hot
         if last is None:
-            self._readings[path] = _Reading(now, account, CgroupMemory(*sizes))
+            self._readings[path] = _Reading(now, account, CgroupMemory(*sizes, private=account.private))
         elif (seconds := now - last.time) < _SHORTEST_RATE_SECONDS:
             self._readings[path] = last._replace(
-                use=CgroupMemory(*sizes, last.use.refaults, last.use.thrash, last.use.stall)
+                use=CgroupMemory(*sizes, last.use.refaults, last.use.thrash, last.use.stall, account.private)
             )
         else:
             refaults = max(0, account.refaulted - last.account.refaulted) / seconds
             thrash = max(0, account.thrashed - last.account.thrashed) / seconds
             stall = _stall(account.stalled, last.account.stalled, seconds)
-            self._readings[path] = _Reading(now, account, CgroupMemory(*sizes, refaults, thrash, stall))
+            self._readings[path] = _Reading(
+                now, account, CgroupMemory(*sizes, refaults, thrash, stall, account.private)
+            )
 
-    def _harm(self, host: HostState, services: dict[str, CgroupMemory]) -> Shortfall | None:
+    def _harm(
+        self, host: HostState, services: dict[str, CgroupMemory], probed: Probed | None
+    ) -> Shortfall | None:
         config, harms = host.config.memory, []
         for path, use in services.items():
             group, refaulting = self._services[path], use.refaults >= config.refault_rate
             # Without PSI for each cgroup, the node's stalls are taken for those of a service that refaults.
             guessed = self._node_stall if use.stall is None and refaulting else None
             stalls = [
-                stall for stall in (use.stall, guessed, self._reclaim_stall(group)) if stall is not None
+                stall for stall in (use.stall, guessed, _reclaim_stall(probed, group)) if stall is not None
             ]
             harmed = refaulting or max(stalls, default=0.0) >= config.stall_percent / 100
             if harmed and not at_own_limit(self._cgroups, path):
                 harms.append(Shortfall(group, max(stalls, default=None), use.refaults))
         return max(harms, key=lambda harm: (harm.stall or 0.0, harm.refaults), default=None)
 
-    def _reclaim_stall(self, group: str) -> float | None:
-        """The share of the time that the group's allocations spent in direct reclaim."""
-        reading = self._probed(group)
-        if not (reading and reading.stalls and reading.seconds):
-            return None
-        return min(1.0, reading.stalls.direct_reclaim_seconds / reading.seconds)
+
+def _reclaim_stall(probed: Probed | None, group: str) -> float | None:
+    """The share of the time that the group's allocations spent in direct reclaim."""
+    reading = probed.recent[group][-1] if probed and group in probed.recent else None
+    if not (reading and reading.stalls and reading.seconds):
+        return None
+    return min(1.0, reading.stalls.direct_reclaim_seconds / reading.seconds)
 
 
 def _moved(last: MemoryUse, info: Meminfo) -> bool:
@@ -171,11 +181,3 @@ def _moved(last: MemoryUse, info: Meminfo) -> bool:
 
 def _stall(total: float | None, before: float | None, seconds: float) -> float | None:
     return None if total is None or before is None else min(1.0, max(0.0, total - before) / seconds)
-
-
-def _take(turns: deque[str], everyone: list[str], most: int) -> list[str]:
-    if len(everyone) <= most:
-        return everyone
-    if not turns:
-        turns.extend(everyone)
-    return [turns.popleft() for _ in range(min(most, len(turns)))]

@@ -13,9 +13,10 @@ from contextlib import suppress
 import msgspec
 
 from colod.config.net import Net
+from colod.core.readings.links import Link
 from colod.host.net import tables
-from colod.control.net.plan import Link
 from colod.host.net.uplinks import Uplinks
+from colod.host.reader import AlarmFile, Reader, Request
 
 _GET_FLAGS, _GET_MTU, _GET_TYPE, _GET_INDEX, _ETHTOOL = 0x8913, 0x8921, 0x8927, 0x8933, 0x8946
 _SETTINGS, _DRIVER = 1, 3
@@ -25,9 +26,40 @@ _UNKNOWN_SPEEDS = (0, 0xFFFF, 0xFFFFFFFF)
 _HEADERS = {1: 14} | dict.fromkeys((512, 519, 768, 769, 776, 0xFFFE), 0)
 _MAX_ROUTES = 5000
 
-_CHANGES = 0x1 | 0x8 | 0x40 | 0x400  # links, traffic control, IPv4 and IPv6 routes
+# Netlink's multicast groups.
+_LINKS_AND_ROUTES, LINKS_AND_TC = 0x1 | 0x40 | 0x400, 0x1 | 0x8
+_LOOK_SECONDS = 5.0
 _NEW_CLASS = 40
 _MAX_DRAINED = 256
+
+
+class LinksReader(Reader[dict[str, Link | None]]):
+    """Looks again when the kernel announces a change, and now and then, since a new speed is not announced."""
+
+    blocks = True
+    rest_seconds = 0.5
+
+    def __init__(self) -> None:
+        self._changes: Changes | None = None
+        self._config: Net | None = None
+        self._looked_at = 0.0
+
+    def read(self, request: Request) -> dict[str, Link | None] | None:
+        if self._changes is None:
+            self._changes = Changes(_LINKS_AND_ROUTES)
+            self.alarm = AlarmFile(self._changes.fileno())
+        config, old = request.host.config.net, request.now - self._looked_at >= _LOOK_SECONDS
+        if not (self._changes.happened() or old or config is not self._config):
+            return None
+        self._config = None  # in case this fails
+        links = wanted_links(config)
+        self._config, self._looked_at = config, request.now
+        return None if links == request.snapshot.links else links
+
+    def close(self) -> None:
+        if self._changes:
+            self._changes.close()
+        self._changes = self._config = self.alarm = None
 
 
 def wanted_links(config: Net) -> dict[str, Link | None]:
@@ -114,9 +146,12 @@ def _reported_speed(name: str) -> int | None:
 class Changes:
     """Tells that links, routes, qdiscs or filters have changed, but not how."""
 
-    def __init__(self) -> None:
+    def __init__(self, groups: int = LINKS_AND_TC) -> None:
         self._socket = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW | socket.SOCK_NONBLOCK)
-        self._socket.bind((0, _CHANGES))
+        self._socket.bind((0, groups))
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def happened(self) -> bool:
         changed = False

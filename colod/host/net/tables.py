@@ -4,11 +4,7 @@ import socket
 import struct
 from collections.abc import Iterator
 
-from colod.host.net.netlink import aligned
-from colod.host.net.netlink import attributes
-from colod.host.net.netlink import dump
-from colod.host.net.netlink import number
-from colod.host.net.netlink import text
+from colod.host.net.netlink import aligned, attributes, dump, number, text
 from colod.host.net.uplinks import Device
 
 _GET_LINKS, _GET_ROUTES, _GET_QDISCS = 18, 26, 38

@@ -3,10 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
-from colod.core.readings.probes import Alarm
-from colod.core.readings.probes import Stalls
-from colod.core.readings.probes import Waits
-from colod.core.readings.probes import Watch
+from colod.core.readings.probes import Alarm, Stalls, Waits, Watch
 
 # For each group, the ids (inode numbers) of those of its cgroups that exist.
 Watched = Mapping[str, tuple[Watch, frozenset[int]]]

@@ -3,9 +3,8 @@
 import os
 from collections.abc import Iterable
 
+from colod.core.readings.probes import Pressure, Watch
 from colod.host.kernel.held import Held
-from colod.core.readings.probes import Pressure
-from colod.core.readings.probes import Watch
 
 _RESOURCES = ("cpu", "memory", "io")
 

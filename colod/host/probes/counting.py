@@ -11,11 +11,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 
+from colod.core.readings.probes import Counters, Watch
 from colod.host.probes import perf
 from colod.host.probes.backend import Unavailable
 from colod.host.probes.maps import possible_cpus
-from colod.core.readings.probes import Counters
-from colod.core.readings.probes import Watch
 
 WINDOW_SECONDS = 1.0
 ROUND_SECONDS = 5.0

@@ -5,14 +5,10 @@ import itertools
 import os
 from dataclasses import dataclass
 
+from colod.core.readings.probes import Alarm, Watch
 from colod.host.probes import layout
-from colod.host.probes.backend import Counted
-from colod.host.probes.backend import Watched
-from colod.host.probes.maps import Map
-from colod.host.probes.maps import Ring
-from colod.host.probes.maps import possible_cpus
-from colod.core.readings.probes import Alarm
-from colod.core.readings.probes import Watch
+from colod.host.probes.backend import Counted, Watched
+from colod.host.probes.maps import Map, Ring, possible_cpus
 
 _NO_WAITS, _NO_STALLS = layout.decode(0)
 

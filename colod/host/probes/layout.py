@@ -2,10 +2,7 @@
 
 import struct
 
-from colod.core.readings.probes import BUCKETS
-from colod.core.readings.probes import Histogram
-from colod.core.readings.probes import Stalls
-from colod.core.readings.probes import Waits
+from colod.core.readings.probes import BUCKETS, Histogram, Stalls, Waits
 
 SHARED_MAPS = ("settings", "watched", "counts", "harms", "alarms")
 SCHEDULER_PROBES = ("sched_wakeup", "sched_wakeup_new", "sched_switch")

@@ -25,16 +25,17 @@ class Map:
 
     def __init__(self, fd: int, value_size: int) -> None:
         self._fd = fd
-        self._value = ctypes.create_string_buffer(value_size)
+        self._size = value_size
 
     def get(self, key: bytes) -> bytes:
-        self._call(_LOOKUP, key, ctypes.addressof(self._value))
-        return self._value.raw
+        value = ctypes.create_string_buffer(self._size)
+        self._call(_LOOKUP, key, ctypes.addressof(value))
+        return value.raw
 
     def set(self, key: bytes, value: bytes = b"") -> None:
         """Stores `value`, filled up with zeros."""
-        self._value.raw = value.ljust(len(self._value), b"\0")
-        self._call(_UPDATE, key, ctypes.addressof(self._value))
+        filled = ctypes.create_string_buffer(value, self._size)
+        self._call(_UPDATE, key, ctypes.addressof(filled))
 
     def discard(self, key: bytes) -> None:
         with suppress(FileNotFoundError):

@@ -1,31 +1,21 @@
 """The probes as the daemon sees them: one object, one descriptor, and no call that blocks."""
 
-import itertools
 import os
 import select
-from collections import deque
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from colod.core.readings.probes import Alarm, Counters, GroupReading, Watch
 from colod.host.probes import cgroup_files
-from colod.host.probes.backend import Backend
-from colod.host.probes.backend import Counted
-from colod.host.probes.backend import Unavailable
+from colod.host.probes.backend import Backend, Counted, Unavailable
 from colod.host.probes.cgroup_files import CgroupFiles
-from colod.host.probes.chooser import EBPF
-from colod.host.probes.chooser import Chooser
+from colod.host.probes.chooser import EBPF, Chooser
 from colod.host.probes.counting import Counting
-from colod.core.readings.probes import Alarm
-from colod.core.readings.probes import Counters
-from colod.core.readings.probes import GroupReading
-from colod.core.readings.probes import Watch
-from colod.host.probes.schedstat import SchedstatBackend
-from colod.host.probes.schedstat import suspicion
+from colod.host.probes.schedstat import SchedstatBackend, suspicion
+from colod.host.turns import Turns
 
 RECENT_SECONDS = 10.0
-# After a sleep the caches are cold, so the first reading of a tick costs as much as the next five.
-_READS_TOGETHER = 8
 
 
 def sweep_seconds(groups: int) -> float:
@@ -58,9 +48,7 @@ class Monitor:
         self.recent: dict[str, tuple[GroupReading, ...]] = {}  # each group's readings, newest last
         self._counting = counting
         self._groups: dict[str, _Group] = {}
-        self._turns: deque[str] = deque()
-        self._reads_due = 0.0
-        self._swept_at: float | None = None
+        self._turns = Turns[str](0)
         self._suspicions: list[Alarm] = []
         self._failures: dict[str, str] = {}
         self._backend: Backend | None = None
@@ -109,8 +97,8 @@ class Monitor:
                 if watch.target_us:
                     group.throttles = cgroup_files.throttles(watch)
             groups[watch.name] = group
-        kept = [name for name in self._turns if name in groups]
-        self._turns = deque([*kept, *(name for name in groups if name not in self._groups)])
+        self._turns.follow(groups)
+        self._turns.per_second = len(groups) / sweep_seconds(len(groups))
         self._groups = groups
         self.recent = {name: readings for name, readings in self.recent.items() if name in groups}
         if self._counting:
@@ -126,8 +114,8 @@ class Monitor:
         if self._backend:
             raised = self._backend.alarms()
             if not self._backend.sees_quota:
-                excused = set(filter(self._ran_out, {alarm.group for alarm in raised}))
-                raised = [alarm for alarm in raised if alarm.group not in excused]
+                throttled = set(filter(self._ran_out, {alarm.group for alarm in raised}))
+                raised = [alarm for alarm in raised if alarm.group not in throttled]
             found += raised
         return found
 
@@ -139,14 +127,8 @@ class Monitor:
         return fresh
 
     def sweep(self, now: float) -> list[tuple[str, GroupReading]]:
-        """Renews the readings of the few groups whose turn has come, and returns those. Call it at every tick."""
-        count = len(self._groups)
-        passed, self._swept_at = now - (self._swept_at or now), now
-        self._reads_due = min(count, self._reads_due + min(passed, 1.0) * count / sweep_seconds(count))
-        due = int(self._reads_due) if self._reads_due >= min(count, _READS_TOGETHER) else 0
-        self._reads_due -= due
-        self.read(names := list(itertools.islice(self._turns, due)), now)
-        self._turns.rotate(-due)
+        """Renews the readings of the few groups whose turn has come, and returns those."""
+        self.read(names := self._turns.take(now), now)
         return [(name, reading) for name in names if (reading := self.reading(name)) and reading.at == now]
 
     def read(self, names: Iterable[str], now: float) -> None:

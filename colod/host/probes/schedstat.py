@@ -5,13 +5,9 @@ import os
 import random
 from collections.abc import Iterator
 
-from colod.host.probes.backend import Counted
-from colod.host.probes.backend import Unavailable
-from colod.host.probes.backend import Watched
+from colod.core.readings.probes import Alarm, GroupReading, Watch
+from colod.host.probes.backend import Counted, Unavailable, Watched
 from colod.host.probes.cgroup_files import read
-from colod.core.readings.probes import Alarm
-from colod.core.readings.probes import GroupReading
-from colod.core.readings.probes import Watch
 
 MAX_THREADS = 32  # followed in each group
 MAX_CGROUPS = 32  # searched for them

@@ -6,11 +6,7 @@ from collections.abc import Callable
 
 from jeepney import DBusErrorResponse, HeaderFields, MatchRule, message_bus, new_method_call
 
-from colod.host.systemd.bus import MANAGER
-from colod.host.systemd.bus import NAME
-from colod.host.systemd.bus import TIMEOUT
-from colod.host.systemd.bus import BusError
-from colod.host.systemd.bus import connect
+from colod.host.systemd.bus import MANAGER, NAME, TIMEOUT, BusError, connect
 
 _RECONNECT_SECONDS = 2.0
 _RULES = (

@@ -4,19 +4,14 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.groups.containers.claims import remedy
-from colod.model.selection import fits
-from colod.model.selection import selector_users
-from colod.model.selection import spelled
-from colod.record.explain.limits import Reader
-from colod.groups.members.facts import resolve_users
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.process_facts import resolve_users
 from colod.model.containers import Container
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.model.layout import GroupLayout, HostState, Job, is_within
+from colod.model.selection import fits, selector_users, spelled
 from colod.model.settings import CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX
+from colod.record.explain.limits import Reader
 
 _MOST_SHOWN = 100
 _SHORTEST_SAMPLE, _LONGEST_SAMPLE = 0.1, 60.0

@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from colod.cpulist import format_cpus
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
-from colod.cpulist import format_cpus
 from colod.model import codecs
 from colod.model.layout import is_within, lineage
 from colod.model.settings import (

@@ -9,32 +9,21 @@ from typing import NamedTuple
 
 import msgspec
 
-from colod.apply.journal import AdoptionRecord
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
+from colod.apply.journal import AdoptionRecord, JobRecord, Journal
 from colod.config import Config, Group, Qos, Rule
 from colod.config.groups import ContainerRule
 from colod.groups.drivers.base import Driver
-from colod.record.explain.scheduled import entry_of
-from colod.record.explain.scheduled import source_service
-from colod.record.explain.scheduled import timer_facts
-from colod.record.explain.subject import Kind
-from colod.record.explain.subject import Subject
+from colod.groups.members.cron import is_cron
+from colod.groups.members.registry import label_of
+from colod.groups.members.rules import Rules, in_container, may_take
+from colod.groups.members.units import is_glob
 from colod.host.kernel import process
 from colod.host.kernel.cmdline import CmdlineReader
-from colod.groups.members.cron import is_cron
-from colod.groups.members.facts import LiveFacts
-from colod.groups.members.facts import resolve_users
-from colod.groups.members.registry import label_of
-from colod.groups.members.rules import Rules
-from colod.groups.members.rules import in_container
-from colod.groups.members.rules import may_take
-from colod.groups.members.units import is_glob
-from colod.model.layout import Job
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.host.process_facts import LiveFacts, resolve_users
+from colod.model.layout import HostState, Job, JobKind, is_within
 from colod.model.timers import Timer
+from colod.record.explain.scheduled import entry_of, source_service, timer_facts
+from colod.record.explain.subject import Kind, Subject
 
 # A job can have thousands of processes, and the one that matched is among the oldest.
 _MOST_TRIED = 20

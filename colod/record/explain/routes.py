@@ -9,23 +9,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 
 from colod.api.messages import Request, Route
-from colod.groups.drivers.base import Driver
-from colod.errors import UsageError
-from colod.record.explain import lost
-from colod.record.explain.limits import Reader
-from colod.record.explain.placement import Placement
-from colod.record.explain.placement import Why
-from colod.record.explain.subject import Kind
-from colod.record.explain.subject import Subject
-from colod.record.explain.subject import find
-from colod.record.explain.subject import paths_in_use
 from colod.apply.context import Context
+from colod.core.readings.cpu import CpuUse
+from colod.errors import UsageError
+from colod.groups.drivers.base import Driver
 from colod.host.kernel import files
 from colod.model.containers import Container
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
+from colod.model.layout import GroupLayout, HostState
 from colod.model.settings import CPU_MAX, CPUSET, MEMORY_HIGH, MEMORY_MAX
-from colod.core.readings.cpu import CpuUse
+from colod.record.explain import lost
+from colod.record.explain.limits import Reader
+from colod.record.explain.placement import Placement, Why
+from colod.record.explain.subject import Kind, Subject, find, paths_in_use
 from colod.text import printable
 from colod.worker import Worker
 
@@ -48,7 +43,7 @@ class Explainer:
         context: Context,
         driver: Driver,
         status: Callable[[], Reply],
-        recent: Sequence[CpuUse],
+        recent: Callable[[], Sequence[CpuUse]],
         containers: Callable[[], Sequence[Container]] = tuple,
     ) -> None:
         self._context = context
@@ -63,7 +58,7 @@ class Explainer:
     def routes(self) -> list[Route]:
         def explain(request: Request) -> Future[Reply]:
             query = request.parameters(_Query)
-            status = self._status()  # features answer only on the socket's thread
+            status = self._status()
             return self._later(lambda: self._explain(query, request.peer.uid, status), request)
 
         return [
@@ -94,7 +89,7 @@ class Explainer:
         return Reader(self._context.cgroups, self._context.actuator.values.wanted, self._cores_used())
 
     def _cores_used(self) -> dict[str, float]:
-        return self._recent[-1].used if self._recent else {}
+        return recent[-1].used if (recent := self._recent()) else {}
 
     def _explain(self, query: _Query, uid: int, status: Reply) -> Reply:
         host = self._context.host()

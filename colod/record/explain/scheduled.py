@@ -5,14 +5,10 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from colod.apply.journal import JobRecord
-from colod.apply.journal import Journal
-from colod.apply.journal import PropertyRecord
+from colod.apply.journal import JobRecord, Journal, PropertyRecord
 from colod.config import Group
 from colod.groups.members.rules import services
-from colod.model.layout import GroupLayout
-from colod.model.layout import JobKind
-from colod.model.layout import HostState
+from colod.model.layout import GroupLayout, HostState, JobKind
 from colod.model.settings import UINT64_MAX
 from colod.model.timers import Timer
 from colod.text import printable, size_text

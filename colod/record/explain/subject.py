@@ -9,15 +9,12 @@ from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from colod.config import Qos
-from colod.groups.drivers.base import Driver
 from colod.errors import DeniedError, UsageError
-from colod.record.explain.scheduled import find_timer
+from colod.groups.drivers.base import Driver
 from colod.host.kernel import process
 from colod.model.containers import Container
-from colod.model.layout import GroupLayout
-from colod.model.layout import Job
-from colod.model.layout import HostState
-from colod.model.layout import is_within
+from colod.model.layout import GroupLayout, HostState, Job, is_within
+from colod.record.explain.scheduled import find_timer
 
 
 class Kind(StrEnum):
@@ -38,7 +35,12 @@ class Subject(NamedTuple):
 
 
 def find(
-    host: HostState, driver: Driver, word: str, kind: Kind | None, uid: int, containers: Sequence[Container] = ()
+    host: HostState,
+    driver: Driver,
+    word: str,
+    kind: Kind | None,
+    uid: int,
+    containers: Sequence[Container] = (),
 ) -> Subject:
     """Without a `kind`, a group's name comes first. `uid` is who asks."""
     groups = host.layout.groups

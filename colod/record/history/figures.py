@@ -5,15 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 
 from colod.config import Qos
+from colod.core.readings.cpu import CpuUse
+from colod.core.readings.memory import MemoryUse
+from colod.core.readings.probes import GroupReading, Histogram
+from colod.model.layout import GroupLayout, HostState
 from colod.record.history import records
 from colod.record.history.inputs import rounded
 from colod.record.history.records import Row
-from colod.host.kernel.memory import Meminfo
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.core.readings.cpu import CpuUse
-from colod.core.readings.probes import Histogram
-from colod.core.readings.probes import GroupReading
 
 # A ceiling that falls by this share of the whole in one decision has been cut.
 CUT_SHARE = 0.05
@@ -33,12 +31,6 @@ def waits_of(readings: Sequence[GroupReading]) -> Histogram | None:
     ]
     counts = tuple(map(sum, zip(*(part.counts for part in parts), strict=True)))
     return Histogram(counts, sum(part.seconds for part in parts)) if parts else None
-
-
-def memory_stall(reading: GroupReading) -> float | None:
-    """By PSI or by the probes, whichever saw more."""
-    probed = min(1.0, reading.stalls.latency.seconds / reading.seconds) if reading.stalls else None
-    return max((share for share in (reading.pressure.memory, probed) if share is not None), default=None)
 
 
 def _mean(values: Iterable[float | None], digits: int) -> float | None:
@@ -96,8 +88,8 @@ class Step:
     def add_reading(self, group: str, reading: GroupReading) -> None:
         self._readings[group].append(reading)
 
-    def rows(self, memory: Meminfo, observed: tuple[str, ...]) -> Iterator[Row]:
-        if not (self._host and self.seconds):
+    def rows(self, memory: MemoryUse | None, observed: tuple[str, ...]) -> Iterator[Row]:
+        if not (self._host and self.seconds and memory):
             return
         host, first = self._host, self._ticks[0]
         at, seconds = round(first.at - first.seconds, 3), round(self.seconds, 3)
@@ -122,7 +114,7 @@ class Step:
             lowest = _lowest(link.ceiling for link in links)
             yield records.LinkUse(at, seconds, name, direction, links[-1].rate, be, others, lowest)
 
-    def _node(self, at: float, host: HostState, memory: Meminfo, observed: tuple[str, ...]) -> records.Node:
+    def _node(self, at: float, host: HostState, memory: MemoryUse, observed: tuple[str, ...]) -> records.Node:
         cpus, used = len(host.machine.cpus), dict.fromkeys(Qos, 0.0)
         for name in self._core_seconds.keys() & host.layout.groups.keys():
             used[host.layout.groups[name].qos] += self._core_seconds[name] / self.seconds
@@ -177,7 +169,7 @@ class Step:
                 sum(r.waits.by_batch.seconds for r in readings if r.waits) / waits.seconds, 2
             )
         row.cpu_stall = _mean((reading.pressure.cpu for reading in readings), 3)
-        row.memory_stall = _mean(map(memory_stall, readings), 3)
+        row.memory_stall = _mean((reading.memory_stall for reading in readings), 3)
         row.io_stall = _mean((reading.pressure.io for reading in readings), 3)
         row.cpi = _mean((reading.counters.cpi for reading in readings if reading.counters), 2)
         return row

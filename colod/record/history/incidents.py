@@ -4,23 +4,17 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.config import Qos
-from colod.record.history import records
-from colod.record.history import suspects
-from colod.record.history.figures import memory_stall
+from colod.core.readings.cpu import CpuUse
+from colod.core.readings.disks import DiskSample, total
+from colod.core.readings.probes import GroupReading
+from colod.host.cgroups.mounts import Cgroups
+from colod.host.kernel import memory
+from colod.model.layout import GroupLayout, HostState, is_within
+from colod.record.history import records, suspects
 from colod.record.history.inputs import rounded
 from colod.record.history.marks import Breach
-from colod.record.history.suspects import SYSTEM
-from colod.record.history.suspects import Member
-from colod.core.readings.disks import DiskSample
-from colod.core.readings.disks import total
-from colod.host.kernel import memory
-from colod.model.layout import GroupLayout
-from colod.model.layout import HostState
-from colod.model.layout import is_within
-from colod.core.readings.cpu import CpuUse
-from colod.core.readings.probes import GroupReading
+from colod.record.history.suspects import SYSTEM, Member
 
 BEFORE_SECONDS, AFTER_SECONDS = 10.0, 5.0
 _MOST_OPEN = 16
@@ -199,6 +193,6 @@ def _symptom(reading: GroupReading, then: float) -> records.Symptom:
         round(reading.seconds, 2),
         rounded(reading.waits.total().percentile_us(99), 1) if reading.waits else None,
         rounded(reading.mean_wait_us, 1),
-        rounded(memory_stall(reading), 4),
+        rounded(reading.memory_stall, 4),
         rounded(reading.pressure.io, 4),
     )

@@ -9,11 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, astuple
 
 from colod.record.history.reader import Reader
-from colod.record.history.records import DiskUse
-from colod.record.history.records import Figure
-from colod.record.history.records import GroupUse
-from colod.record.history.records import LinkUse
-from colod.record.history.records import Node
+from colod.record.history.records import DiskUse, Figure, GroupUse, LinkUse, Node
 from colod.record.history.times import Range
 
 F = TypeVar("F", bound=Figure)

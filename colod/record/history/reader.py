@@ -9,11 +9,8 @@ from typing import Any
 import msgspec
 
 from colod.errors import ColodError
-from colod.record.history.records import FORMAT_VERSION
-from colod.record.history.records import STREAMS
-from colod.record.history.records import Header
-from colod.record.history.store import FILE_SECONDS
-from colod.record.history.store import list_files
+from colod.record.history.records import FORMAT_VERSION, STREAMS, Header
+from colod.record.history.store import FILE_SECONDS, list_files
 from colod.text import size_text
 
 _GZIP_START = b"\x1f\x8b\x08"

@@ -266,9 +266,30 @@ class Link(Row, tag="link"):
     ceiling: int | None
 
 
+class Limit(Row, tag="ceiling"):
+    """A ceiling on a resource that has no row of its own."""
+
+    resource: str
+    name: str | None
+    unit: str
+    whole: float
+    ceiling: float | None
+
+
 STREAMS: dict[str, Any] = {
     "figures": Node | GroupUse | DiskUse | LinkUse,
     "events": Happening,
     "incidents": Incident,
-    "inputs": Setup | Tick | CpuCeiling | Wait | Memory | Demand | Jobs | Need | Evicted | Disk | Link,
+    "inputs": Setup
+    | Tick
+    | CpuCeiling
+    | Wait
+    | Memory
+    | Demand
+    | Jobs
+    | Need
+    | Evicted
+    | Disk
+    | Link
+    | Limit,
 }

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from colod.host.cgroups.mounts import Cgroups
 from colod.config import Qos
-from colod.record.history.records import Suspect
+from colod.host.cgroups.mounts import Cgroups
 from colod.model.layout import HostState
+from colod.record.history.records import Suspect
 from colod.text import printable
 
 SYSTEM = "(system)"  # no group can have this name

@@ -1,41 +1,40 @@
-"""Empties the tape, and makes blocks of what was on it. For one thread, which is not the loop's."""
+"""Makes blocks of history from the views that the loop has queued. For one thread, which is not the loop's."""
 
-import itertools
 import os
 import time
-from typing import Any
+from collections import deque
 
 import msgspec
 
-from colod.config import Config
-from colod.host.jobs import measure
 from colod.apply.context import Context
-from colod.record.history import inputs
-from colod.record.history import records
+from colod.config import Config
+from colod.control.cpu.controller import CpuController
+from colod.control.io.controller import IoController
+from colod.core.engine import View
+from colod.core.readings.memory import MemoryUse
+from colod.core.snapshot import Source
+from colod.model.layout import HostState
+from colod.record.history import inputs, records
 from colod.record.history.figures import Step
 from colod.record.history.incidents import Incidents
-from colod.record.history.records import FORMAT_VERSION
-from colod.record.history.records import STREAMS
-from colod.record.history.records import Header
-from colod.record.history.records import Row
+from colod.record.history.marks import Breach
+from colod.record.history.records import FORMAT_VERSION, STREAMS, Header, Row
 from colod.record.history.store import Store
 from colod.record.history.wording import symptom_text
-from colod.host.kernel import memory
-from colod.model.layout import HostState
 from colod.text import printable
 
 BLOCK_SECONDS = 60.0
 _FEATURES = ("cpu", "memory", "evict", "io", "net")
-# So that a replay can name a victim, jobs are weighed this often while this much of memory is in use.
-_WEIGH_SECONDS, _WEIGH_FROM, _MOST_WEIGHED = 60.0, 0.5, 64
+MOST_QUEUED = 2048
 
 
 class HistoryWriter:
-    def __init__(self, context: Context, store: Store, event: int) -> None:
+    def __init__(self, context: Context, store: Store, event: int, started: float) -> None:
         """It copies the events whose id is above `event`."""
+        self.queue: deque[tuple[View, list[Breach]]] = deque(maxlen=MOST_QUEUED)
         self._context = context
         self._store = store
-        self._started = self._sealed_at = time.monotonic()
+        self._started = self._sealed_at = started
         self._run = round(time.time(), 3)
         self._translator = inputs.Translator(self._started)
         self._encoder = msgspec.json.Encoder()
@@ -46,14 +45,14 @@ class HistoryWriter:
         self._host = context.host()
         self._setup: records.Setup | None = None
         self._paused = False
-        self._weigh_at = 0.0
+        self._memory: MemoryUse | None = None
 
     def work(self, seal: bool = False, last: bool = False) -> None:
         """`seal` hands what there is to the disk at once. `last` also cuts short the step and any incident."""
         now = time.monotonic()
         self._copy_events()
-        for entry in self._context.tape.take():
-            self._take(*entry)
+        for _ in range(len(self.queue)):
+            self._take(*self.queue.popleft())
         for incident in self._incidents.finished(now, last):
             self._publish(incident)
             seal = True
@@ -63,32 +62,29 @@ class HistoryWriter:
         if seal or last or now - self._sealed_at >= BLOCK_SECONDS:
             self._seal(self._context.host().config)
 
-    def _take(self, kind: str, then: float, values: tuple[Any, ...]) -> None:
-        if kind == "readings":
-            for name, reading in values[0]:
-                self._step.add_reading(name, reading)
-                if (group := self._host.layout.groups.get(name)) and group.qos.is_service:
-                    self._incidents.add_reading(name, reading)
-            return
-        if kind == "breach":
-            self._incidents.begin(*values)
-            return
-        row = self._translator.row((kind, then, values))
-        if isinstance(row, records.Tick):
-            self._follow(row, values[0])
-            self._step.add_use(*values[:2])
-            self._incidents.add_tick(*values[1:3])
-        elif kind == "disk":
-            self._incidents.add_disk(values[2].sample)
-        self._step.add(row)
-        self._put_input(row)
-        if isinstance(row, records.Memory):
-            self._incidents.available = row.available_kib << 10
-            self._weigh_jobs(row)
-        elif (
-            isinstance(row, records.Tick)
-            and self._step.seconds + row.seconds / 2 >= self._host.config.history.step
+    def _take(self, view: View, breaches: list[Breach]) -> None:
+        host, snapshot, self._memory = view.host, view.snapshot, view.snapshot.memory or self._memory
+        for name, reading in (
+            snapshot.probes.readings if snapshot.probes and Source.PROBES in snapshot.fresh else ()
         ):
+            self._step.add_reading(name, reading)
+            if host.config.groups[name].qos.is_service:
+                self._incidents.add_reading(name, reading)
+        for breach in breaches:
+            self._incidents.begin(host, breach)
+        ticked = None
+        for row in self._translator.rows(view):
+            if isinstance(row, records.Tick) and snapshot.cpu:
+                self._follow(ticked := row, host)
+                self._step.add_use(host, snapshot.cpu)
+                self._incidents.add_tick(snapshot.cpu, view.state_of(CpuController).cores)
+            elif isinstance(row, records.Memory):
+                self._incidents.available = row.available_kib << 10
+            self._step.add(row)
+            self._put_input(row)
+        for disk in view.state_of(IoController).disks.values() if Source.DISKS in snapshot.fresh else ():
+            self._incidents.add_disk(disk.sample)
+        if ticked and self._step.seconds + ticked.seconds / 2 >= host.config.history.step:
             self._end_step()
 
     def _follow(self, tick: records.Tick, host: HostState) -> None:
@@ -107,20 +103,9 @@ class HistoryWriter:
 
     def _end_step(self) -> None:
         step, self._step = self._step, Step(self._step.ceiling)
-        for row in step.rows(memory.meminfo(), self._observed(self._paused)):
+        for row in step.rows(self._memory, self._observed(self._paused)):
             self._put("figures", row)
         self._paused = False
-
-    def _weigh_jobs(self, row: records.Memory) -> None:
-        host, cgroups = self._host, self._context.cgroups
-        full = row.available_kib <= row.usable_kib * (1 - _WEIGH_FROM)
-        if full and row.at >= self._weigh_at and host.config.history.inputs:
-            self._weigh_at = row.at + _WEIGH_SECONDS
-            jobs = itertools.islice(measure.be_jobs(host), _MOST_WEIGHED)
-            weighed = [
-                measure.candidate(cgroups, host, job, measure.memory_held(cgroups, job)) for job in jobs
-            ]
-            self._put_input(inputs.jobs(row.at, "memory", weighed))
 
     def _copy_events(self) -> None:
         lead = time.time() - (now := time.monotonic())

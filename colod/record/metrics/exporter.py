@@ -3,22 +3,20 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import psutil
 
 from colod.api.messages import Document, Route
-from colod.config.history import Address
 from colod.apply.context import Context
-from colod.apply.context import Feature
-from colod.record.metrics.exposition import CONTENT_TYPE
-from colod.record.metrics.exposition import render
+from colod.config.history import Address
+from colod.core.engine import View
+from colod.core.snapshot import Source
 from colod.model.layout import HostState
-from colod.model.settings import Want
-from colod.core.readings.cpu import CpuUse
 from colod.model.status import FeatureStatus, State
+from colod.record.metrics.exposition import CONTENT_TYPE, render
 from colod.worker import Worker
 
 if TYPE_CHECKING:
@@ -30,15 +28,13 @@ _RETRY_SECONDS = 5.0
 _REMEDY = "free the port, or change metrics.listen; colod keeps trying"
 
 
-class MetricsFeature(Feature):
-    name = "metrics"
-    passive = True
-
+class Exporter:
     def __init__(
         self, context: Context, replies: Callable[[], tuple[dict[str, Any], dict[str, Any]]]
     ) -> None:
         """`replies` gives those to /v1/status and /v1/capacity."""
-        super().__init__(context)
+        self._context = context
+        self._view: View | None = None
         self._replies = replies
         self._be_seconds = self._other_seconds = 0.0
         self._page, self._fresh_until = b"", -math.inf
@@ -49,15 +45,16 @@ class MetricsFeature(Feature):
         self._problem: str | None = None
         self._retry_at = 0.0
 
-    def tick(self, host: HostState, snapshot: CpuUse, paused: bool) -> Sequence[Want]:
-        self._be_seconds += snapshot.be_used * snapshot.interval
-        self._other_seconds += snapshot.others_used * snapshot.interval
+    def record(self, view: View) -> None:
+        self._view, host, snapshot = view, view.host, view.snapshot
+        if (use := snapshot.cpu) and Source.CPU in snapshot.fresh:
+            self._be_seconds += use.be_used * use.interval
+            self._other_seconds += use.others_used * use.interval
         # A dry run must not take the port of the real daemon.
-        address = None if self.context.dry_run else host.config.metrics.listen
+        address = None if self._context.dry_run else host.config.metrics.listen
         if address != self._asked or (self._problem and snapshot.time >= self._retry_at):
             self._asked, self._retry_at = address, snapshot.time + _RETRY_SECONDS
             self._worker.submit(partial(self._listen, address), "listen")
-        return ()
 
     def _listen(self, address: Address | None) -> None:
         from colod.record.metrics.listener import Listener
@@ -72,24 +69,24 @@ class MetricsFeature(Feature):
         except OSError as error:
             problem = f"cannot listen on {address}: {error.strerror}"
             if problem != self._problem:
-                self.context.events.record("metrics.listen", problem, level="warning")
+                self._context.events.record("metrics.listen", problem, level="warning")
             self._problem = problem
 
     def page(self) -> bytes:
-        from colod.record.metrics.families import FAMILIES
-        from colod.record.metrics.families import Source
+        from colod.record.metrics.families import FAMILIES, Replies
 
         with self._lock:
             if time.monotonic() >= self._fresh_until:
-                cost = time.thread_time()
+                cost, outcomes = time.thread_time(), self._view.outcomes.values() if self._view else ()
                 own = {
                     "cpu_seconds": round(time.process_time(), 3),
                     "resident": psutil.Process().memory_info().rss,
-                    "losses": self.context.events.losses_by_group(),
+                    "ceilings": [each for outcome in outcomes for each in outcome.ceilings],
+                    "losses": self._context.events.losses_by_group(),
                     "used": {"be": round(self._be_seconds, 3), "others": round(self._other_seconds, 3)},
                 }
-                source = Source(
-                    self.context.host().config, *self._replies(), self.context.events.counts(), own
+                source = Replies(
+                    self._context.host().config, *self._replies(), self._context.events.counts(), own
                 )
                 self._page = render(FAMILIES, source)
                 rest = max(_FRESH_SECONDS, (time.thread_time() - cost) * _FRESH_COSTS)

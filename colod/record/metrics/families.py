@@ -8,11 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from colod.config import Config, Qos
-from colod.control.evict.needs import Trigger
-from colod.record.metrics.exposition import Family
-from colod.record.metrics.exposition import Samples
-from colod.model.status import State
 from colod.control.capacity.load import LoadVerdict
+from colod.control.evict.needs import Trigger
+from colod.model.status import State
+from colod.record.metrics.exposition import Family, Samples
 
 MOST_DEVICES = 32  # disks, and as many links
 _INCIDENTS = ("runq", "memory", "io")
@@ -20,10 +19,10 @@ _INCIDENTS = ("runq", "memory", "io")
 _EXPECTED_EVENTS = ("memory.oom", "memory.release", "evict.spared", "evict.freeze", "cpu.relief", "io.relief")
 
 Labelled = Iterator[tuple[dict[str, object], Any]]
-Read = Callable[["Source"], Samples]
+Read = Callable[["Replies"], Samples]
 
 
-class Source:
+class Replies:
     def __init__(
         self,
         config: Config,
@@ -47,25 +46,25 @@ def _at(tree: Any, path: str) -> Any:
     return tree
 
 
-def _node(source: Source) -> Labelled:
+def _node(source: Replies) -> Labelled:
     yield {}, source.tree
 
 
-def _groups(source: Source) -> Labelled:
+def _groups(source: Replies) -> Labelled:
     return (({"group": group["name"], "qos": group["qos"]}, group) for group in source.groups)
 
 
-def _disks(source: Source) -> Labelled:
+def _disks(source: Replies) -> Labelled:
     return (({"disk": disk["name"]}, disk) for disk in source.disks[:MOST_DEVICES])
 
 
-def _links(source: Source) -> Labelled:
+def _links(source: Replies) -> Labelled:
     for link in source.links[:MOST_DEVICES]:
         yield from (({"link": link["name"], "direction": way}, link[way]) for way in ("egress", "ingress"))
 
 
 def _each(
-    things: Callable[[Source], Labelled], path: str, scale: float = 1.0, **split: Mapping[str, str]
+    things: Callable[[Replies], Labelled], path: str, scale: float = 1.0, **split: Mapping[str, str]
 ) -> Read:
     """The figure at `path` in each thing; a list counts as its length.
 
@@ -79,7 +78,7 @@ def _each(
             for value, part in parts.items()
         ]
 
-    def read(source: Source) -> Samples:
+    def read(source: Replies) -> Samples:
         for labels, thing in things(source):
             for more, at in variants:
                 if (value := _at(thing, at)) is not None:
@@ -92,34 +91,34 @@ def _same(*names: str) -> dict[str, str]:
     return {name: name for name in names}
 
 
-def _info(source: Source) -> Samples:
+def _info(source: Replies) -> Samples:
     yield {name: source.tree[name] for name in ("version", "driver", "cgroups")}, 1
 
 
-def _states(source: Source) -> Samples:
+def _states(source: Replies) -> Samples:
     for name, feature in source.features.items():
         yield from (({"feature": name, "state": state}, int(feature["state"] == state)) for state in State)
 
 
-def _verdicts(source: Source) -> Samples:
+def _verdicts(source: Replies) -> Samples:
     current = _at(source.features, "capacity.verdict")
     return (({"verdict": verdict}, int(verdict == current)) for verdict in LoadVerdict)
 
 
-def _backend(source: Source) -> Samples:
+def _backend(source: Replies) -> Samples:
     return [({"backend": backend}, 1)] if (backend := _at(source.tree, "probes.backend")) else []
 
 
-def _engines(source: Source) -> Samples:
+def _engines(source: Replies) -> Samples:
     ups = [engine["up"] for engine in _at(source.tree, "containers.engines") or ()]
     return [({"state": "up"}, sum(ups)), ({"state": "down"}, len(ups) - sum(ups))] if ups else []
 
 
-def _level(source: Source) -> Samples:
+def _level(source: Replies) -> Samples:
     return [({"level": level}, 1)] if (level := _at(source.tree, "memory.level")) else []
 
 
-def _classes(source: Source) -> Samples:
+def _classes(source: Replies) -> Samples:
     cpu, services = source.tree["capacity"]["cpu"], 0.0
     for qos in (Qos.LSE, Qos.LSR, Qos.LS):
         cores = sum(group["cpu_used"] or 0.0 for group in source.all_groups if group["qos"] == qos)
@@ -129,38 +128,44 @@ def _classes(source: Source) -> Samples:
     yield {"qos": Qos.BE}, cpu["be_used"]
 
 
-def _targets(source: Source) -> Samples:
+def _targets(source: Replies) -> Samples:
     for labels, group in _groups(source):
         if (config := source.config.groups[group["name"]]).qos.is_service:
             yield labels, config.runq_target or source.config.cpu.runq_target
 
 
-def _caps(source: Source) -> Samples:
+def _caps(source: Replies) -> Samples:
     caps = _at(source.tree, "cpu.cpi_caps") or {}
     return ((labels, caps.get(group["name"])) for labels, group in _groups(source))
 
 
-def _bursts(source: Source) -> Samples:
+def _bursts(source: Replies) -> Samples:
     for labels, group in _groups(source):
         if quotas := group.get("burst"):
             yield labels, sum(quota["extra"] for quota in quotas)
 
 
-def _shares(source: Source) -> Labelled:
+def _shares(source: Replies) -> Labelled:
     return (({"qos": qos}, share) for qos, share in (_at(source.tree, "resctrl.classes") or {}).items())
 
 
-def _omitted(source: Source) -> Samples:
+def _ceilings(source: Replies) -> Samples:
+    for each in (_at(source.tree, "own.ceilings") or ())[: 4 * MOST_DEVICES]:
+        if each.value is not None and each.whole:
+            yield {"resource": each.resource, "device": each.name or ""}, round(each.value / each.whole, 4)
+
+
+def _omitted(source: Replies) -> Samples:
     yield {"kind": "groups"}, len(source.all_groups) - len(source.groups)
     yield {"kind": "disks"}, max(0, len(source.disks) - MOST_DEVICES)
     yield {"kind": "links"}, max(0, len(source.links) - MOST_DEVICES)
 
 
-def _repairs(source: Source) -> Samples:
+def _repairs(source: Replies) -> Samples:
     return (({"setting": setting}, count) for setting, count in source.tree["drift_repairs"].items())
 
 
-def _events(source: Source) -> Samples:
+def _events(source: Replies) -> Samples:
     counts = Counter(dict.fromkeys(_EXPECTED_EVENTS, 0))
     for (kind, _), count in source.events.items():
         counts[kind] += count
@@ -172,7 +177,7 @@ def _counted(kind: str, label: str, triggers: tuple[str, ...]) -> Read:
 
 
 def _losses(kind: str) -> Read:
-    def read(source: Source) -> Samples:
+    def read(source: Replies) -> Samples:
         counts = _at(source.tree, "own.losses") or {}
         batch = (labels for labels, group in _groups(source) if group["qos"] == Qos.BE)
         return ((labels, counts.get((kind, labels["group"]), 0)) for labels in batch)
@@ -215,6 +220,7 @@ FAMILIES = tuple(
             "The memory that it can have.",
             _each(_node, "capacity.{priority}_memory", priority=_OFFERS),
         ),
+        ("ceiling_ratio", "Each ceiling on BE, as a share of the whole resource.", _ceilings),
         ("load_verdict", "1 for the verdict on the host's load.", _verdicts),
         ("cpu_cores", "The CPUs that colod manages.", _each(_node, "capacity.cpu.total")),
         ("cpu_used_cores", "CPU in use over the last second, by class.", _classes),

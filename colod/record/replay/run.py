@@ -1,20 +1,16 @@
-"""Feeds each recorded row to the replay of its resource, and says what the result cannot show."""
+"""Replays a range of the history under a config, and says what the result cannot show."""
 
-from collections.abc import Callable
 from typing import Any
 
 from colod.config import Config
 from colod.record.history import records
 from colod.record.history.reader import Reader
 from colod.record.history.times import Range
-from colod.record.replay.bandwidth import DiskReplay
-from colod.record.replay.bandwidth import LinkReplay
-from colod.record.replay.cpu import CpuReplay
-from colod.record.replay.evictions import Evictions
-from colod.record.replay.memory import MemoryReplay
+from colod.record.replay.evictions import Spells
+from colod.record.replay.player import Player
 from colod.record.replay.track import Stage
 
-# Controllers remember, so they are first run over this much of what came before the range.
+# CgroupControllers remember, so they are first run over this much of what came before the range.
 WARM_UP_SECONDS = 600.0
 _MOST_NAMED = 5
 _ALWAYS = (
@@ -39,32 +35,16 @@ _UNRECORDED = {
 }
 
 
-def _players(config: Config, stage: Stage, evictions: Evictions) -> dict[type, Callable[[Any], None]]:
-    cpu, memory = CpuReplay(config, stage), MemoryReplay(config, stage, evictions)
-    return {
-        records.Tick: cpu.tick,
-        records.CpuCeiling: cpu.decided,
-        records.Wait: cpu.alarm,
-        records.Memory: memory.sample,
-        records.Evicted: memory.evicted,
-        records.Need: evictions.recorded,
-        records.Jobs: evictions.jobs,
-        records.Demand: evictions.demand,
-        records.Disk: DiskReplay(config, stage).sample,
-        records.Link: LinkReplay(config, stage).sample,
-    }
-
-
 def replay(reader: Reader, config: Config, span: Range) -> dict[str, Any]:
     stage = Stage(span.since)
-    evictions, since = Evictions(config, stage), span.since - WARM_UP_SECONDS
-    run, players = None, {}
+    evictions, since = Spells(config, stage), span.since - WARM_UP_SECONDS
+    run, player = None, Player(config, stage, evictions)
     setups: list[records.Setup] = []
     first = last = None
     for header, rows in reader.blocks("inputs", since, span.until):
         if header.run != run:  # the daemon started anew, and so do its controllers
-            run, players = header.run, _players(config, stage, evictions)
-        stage.origin = header.origin
+            run, player = header.run, Player(config, stage, evictions)
+        stage.origin, inputs = header.origin, []
         for row in rows:
             if not since <= (now := header.origin + row.at) <= span.until:
                 continue
@@ -75,11 +55,10 @@ def replay(reader: Reader, config: Config, span: Range) -> dict[str, Any]:
                 elif row not in setups:
                     setups.append(row)
                 continue
-            if isinstance(row, records.Tick):
-                stage.paused = row.paused
-                if now >= span.since:
-                    first, last = first or now, now
-            players[type(row)](row)
+            if isinstance(row, records.Tick) and now >= span.since:
+                first, last = first or now, now
+            inputs.append(row)
+        player.play(inputs)
     ceilings = [track.summary() for track in stage.tracks.values() if track.seconds]
     compared = evictions.summary()
     _note_limits(config, stage, setups, {ceiling["resource"] for ceiling in ceilings})

@@ -145,7 +145,6 @@ class Stage:
     def __init__(self, since: float) -> None:
         self.since = since
         self.origin = 0.0  # turns a row's `at` into seconds since the epoch
-        self.paused = False
         self.tracks: dict[tuple[str, str | None], Track] = {}
         self.unknowns: dict[str, None] = {}  # in order, and each once
 

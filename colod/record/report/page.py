@@ -7,26 +7,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from colod import __version__
-from colod.record.history.query import merge
-from colod.record.history.records import DiskUse
-from colod.record.history.records import Figure
-from colod.record.history.records import GroupUse
-from colod.record.history.records import Incident
-from colod.record.history.records import LinkUse
-from colod.record.history.records import Node
-from colod.record.history.wording import amount_text
-from colod.record.history.wording import clock_text
-from colod.record.history.wording import micros_text
-from colod.record.history.wording import span_text
-from colod.record.history.wording import symptom_text
 from colod.control.net.plan import rate_text
-from colod.record.report.markup import Markup
-from colod.record.report.markup import table
-from colod.record.report.markup import tag
-from colod.record.report.plot import Mark
-from colod.record.report.plot import Point
-from colod.record.report.plot import Series
-from colod.record.report.plot import plot
+from colod.record.history.query import merge
+from colod.record.history.records import DiskUse, Figure, GroupUse, Incident, LinkUse, Node
+from colod.record.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
+from colod.record.report.markup import Markup, table, tag
+from colod.record.report.plot import Mark, Point, Series, plot
 from colod.record.report.summary import Summary
 from colod.text import size_text
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from colod.record.history.query import round_step
 from colod.record.history.times import Range
-from colod.record.report.markup import Markup
-from colod.record.report.markup import tag
+from colod.record.report.markup import Markup, tag
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _BOTTOM = 1000, 84, 24, 14, 24
 _TIME_LABELS = 8

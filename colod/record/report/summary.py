@@ -7,11 +7,7 @@ from typing import TypeVar
 
 from colod.record.history import query
 from colod.record.history.reader import Reader
-from colod.record.history.records import Figure
-from colod.record.history.records import GroupUse
-from colod.record.history.records import Happening
-from colod.record.history.records import Incident
-from colod.record.history.records import Node
+from colod.record.history.records import Figure, GroupUse, Happening, Incident, Node
 from colod.record.history.times import Range
 
 F = TypeVar("F", bound=Figure)

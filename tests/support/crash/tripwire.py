@@ -104,8 +104,7 @@ class Tripwire:
 
         from colod.apply.journal import Journal
         from colod.host.cgroups.tree import Tree
-        from colod.host.kernel import files
-        from colod.host.kernel import ioprio
+        from colod.host.kernel import files, ioprio
         from colod.host.probes.maps import Map
         from colod.host.systemd.bus import Systemd
 
@@ -156,8 +155,8 @@ class Tripwire:
         self._around(App, "_reload")
 
     def _mark_cut(self):
-        from colod.apply.settings.channel import Channel
         from colod.apply.net.queue import Queue
+        from colod.apply.settings.channel import Channel
         from colod.control.io.plan import COUNTING_IOPS
 
         def lowers(channel, tree, change, text):

@@ -4,7 +4,7 @@
  * through BE's queue. The file that includes this one defines kind_of(). classifier.py mirrors the structs.
  */
 
-#include "../../probes/bpf/base.h"
+#include "../../../host/probes/bpf/base.h"
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -19,7 +19,7 @@ enum { TCP = 6, UDP = 17 };
 #define IPV6 __builtin_bswap16(0x86dd)
 #define LANE_CLASS 0x10010
 /* The lane that takes nothing. */
-#define SPILLWAY 4
+#define DROP_LANE 4
 /* A CPU adds what it has sent to the shared estimate only once that comes to so much of the link's time. */
 #define WIRE_BATCH_NS 50000
 #define LONGEST_BACKLOG 10 /* times what is allowed */
@@ -57,7 +57,7 @@ struct usage {
 };
 /* An estimate of the queue at the bottleneck, from what has been sent towards it. */
 struct wire {
-	u64 femtoseconds_a_byte, allowed_ns, empty_at, spilled;
+	u64 femtoseconds_a_byte, allowed_ns, empty_at, dropped;
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -269,8 +269,8 @@ SEC("tc") int lane(struct packet *skb)
 	struct wire *wire = bpf_map_lookup_elem(&wires, &index);
 
 	if (wire && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns) {
-		wire->spilled++;
-		return LANE_CLASS + SPILLWAY;
+		wire->dropped++;
+		return LANE_CLASS + DROP_LANE;
 	}
 	return LANE_CLASS + skb->tc_index;
 }

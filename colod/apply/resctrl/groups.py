@@ -4,43 +4,31 @@ import errno
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
 
-from colod.apply.journal import Journal
-from colod.apply.journal import JournalError
-from colod.apply.journal import ResctrlRecord
-from colod.host.cgroups.mounts import Cgroups
+from colod.apply.journal import Journal, JournalError, ResctrlRecord
+from colod.control.resctrl.controller import Allocation
+from colod.core.readings.resctrl import Allotted, ResctrlGroups
 from colod.errors import ColodError
+from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import files
 from colod.model.layout import Cgroup
 from colod.model.schemata import Schemata, difference, format_schemata, parse_schemata
+from colod.model.status import KEEPS_TRYING, Problem
 
 _NOT_GROUPS = ("info", "mon_data", "mon_groups")
-_KEEPS_TRYING = "remove the cause; colod keeps trying"
 
 
-class Allocation(NamedTuple):
-    schemata: Schemata
-    cgroups: tuple[str, ...]  # whose threads belong in the group
-
-
-class Outcome(NamedTuple):
-    schemata: Schemata  # as read back
-    threads: int
-    foreign: int  # threads that stay in someone else's resctrl group
-
-
-class ResctrlGroups:
+class OwnGroups:
     """For one thread. Threads inherit their group, so a sweep has only to catch those that came or went."""
 
     def __init__(self, cgroups: Cgroups, journal: Journal) -> None:
         self._cgroups = cgroups
         self._journal = journal
 
-    def sync(self, wanted: Mapping[str, Allocation]) -> tuple[dict[str, Outcome], list[ColodError]]:
+    def sync(self, wanted: Mapping[str, Allocation]) -> ResctrlGroups:
         """Makes the groups at these paths, in order, and removes colod's others."""
         problems = [
-            ColodError(problem, _KEEPS_TRYING)
+            Problem(problem)
             for record in self._journal.all(ResctrlRecord)
             if record.cgroup.path not in wanted and (problem := _remove(self._journal, record))
         ]
@@ -48,12 +36,12 @@ class ResctrlGroups:
         for path, allocation in wanted.items():
             try:
                 self._make(path)
-                outcomes[path] = Outcome(_allot(path, allocation.schemata), *self._fill(path, allocation))
+                outcomes[path] = Allotted(_allot(path, allocation.schemata), *self._fill(path, allocation))
             except ColodError as error:
-                problems.append(error)
+                problems.append(Problem(error.message, error.hint or KEEPS_TRYING))
             except OSError as error:
-                problems.append(ColodError(f"cannot keep up {path}: {_cause(path, error)}", _KEEPS_TRYING))
-        return outcomes, problems
+                problems.append(Problem(f"cannot keep up {path}: {_cause(path, error)}"))
+        return ResctrlGroups(outcomes, tuple(problems))
 
     def _make(self, path: str) -> None:
         record = ResctrlRecord(Cgroup(path, owned=True), "")
@@ -69,9 +57,7 @@ class ResctrlGroups:
         except OSError as error:
             self._journal.drop(record)
             full = error.errno == errno.ENOSPC
-            remedy = (
-                "remove an unused resctrl group, or give fewer classes a share" if full else _KEEPS_TRYING
-            )
+            remedy = "remove an unused resctrl group, or give fewer classes a share" if full else KEEPS_TRYING
             raise ColodError(f"cannot make {path}: {_cause(path, error)}", remedy) from None
 
     def _fill(self, path: str, allocation: Allocation) -> tuple[int, int]:
@@ -109,10 +95,10 @@ def _allot(path: str, wanted: Schemata) -> Schemata:
             files.write(file, text)
         except OSError as error:
             cause = f"the kernel refused {' '.join(text.split())} in {file}: {_cause(path, error)}"
-            raise ColodError(cause, _KEEPS_TRYING) from None
+            raise ColodError(cause, KEEPS_TRYING) from None
         shown = parse_schemata(files.read(file))
         if wrong := difference(wanted, shown):
-            raise ColodError(f"{file} did not take {' '.join(format_schemata(wrong).split())}", _KEEPS_TRYING)
+            raise ColodError(f"{file} did not take {' '.join(format_schemata(wrong).split())}", KEEPS_TRYING)
     return shown
 
 

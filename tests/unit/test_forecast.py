@@ -7,16 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from colod.config.capacity import Capacity
-from colod.config.capacity import Load
+from colod.apply.forecast import ForecastStore
+from colod.config.capacity import Capacity, Load
+from colod.control.capacity import forecast, load
+from colod.control.capacity.controller import SaveForecast
+from colod.control.capacity.smoothing import Span, mean, slid, with_value
 from colod.errors import ConfigError
 from colod.events import Events
-from colod.core.readings.cpu import CpuUse
-from colod.control.capacity import forecast
-from colod.control.capacity import load
-from colod.control.capacity.smoothing import CpuMean
-from colod.control.capacity.smoothing import Peak
-from colod.apply.forecast import ForecastStore
 
 GIB = 2**30
 CONFIG = Capacity(margin_percent=0, forecast_after=600, half_life=3600)
@@ -32,16 +29,17 @@ def learned(*spells, peaks=forecast.NOTHING):
 
 @given(st.lists(st.floats(0, 64), min_size=1, max_size=60), st.integers(0, 20))
 def test_a_peak_counts_at_once_and_until_it_is_older_than_the_calm(values, calm):
-    peak = Peak()
+    peak = ()
     for now, value in enumerate(values):
-        assert peak.add(now, value, calm) == max(values[max(0, now - calm) : now + 1])
+        peak = with_value(peak, now, value, calm)
+        assert peak[0][1] == max(values[max(0, now - calm) : now + 1])
 
 
-def test_the_mean_is_of_one_second_and_be_is_taken_off_after_it():
-    mean = CpuMean()
-    mean.add(CpuUse(0.0, 0.5, 9.0))
-    mean.add(CpuUse(1.0, 0.5, 1.0, 2.0))
-    assert mean.add(CpuUse(1.5, 0.5, 3.0, 1.0)) == (1.5, 0.5)
+def test_the_mean_is_of_one_second():
+    spans = ()
+    for span in (Span(0.0, 0.5, 0.0, 9.0), Span(1.0, 0.5, 2.0, 1.0), Span(1.5, 0.5, 1.0, 3.0)):
+        spans = slid(spans, span)
+    assert mean(spans) == Span(1.5, 1.0, 1.5, 2.0)
 
 
 def test_the_forecast_covers_usual_peaks_ignores_a_rare_one_and_forgets():
@@ -57,8 +55,8 @@ def test_the_forecast_covers_usual_peaks_ignores_a_rare_one_and_forgets():
 
 def test_the_histograms_survive_a_restart_and_version_1_stays_readable(tmp_path):
     store, peaks = ForecastStore(tmp_path, Events(None)), learned((10, 0, 0), (10, 2, 4))
-    store.save(peaks)
-    store.flush(30)
+    store.do(None, SaveForecast(peaks))
+    store.close()
     assert ForecastStore(tmp_path, Events(None)).load() == peaks
     stored = {"version": 1, "seconds": 600, "cpu": {"100": 60.0}, "memory": {"150": 60.0}}
     (tmp_path / "forecast.json").write_text(json.dumps(stored))

@@ -1,27 +1,22 @@
-"""Connects container engines to the daemon. Until the config calls for one, it loads nothing and does nothing."""
+"""Adds containers to the layout as jobs. Until the config calls for one, it loads nothing and does nothing."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from colod.config import Config
 from colod.apply.context import Context
-from colod.apply.context import Feature
+from colod.config import Config
 from colod.model.containers import Container
-from colod.model.layout import Layout
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Layout
 from colod.model.status import FeatureStatus, State
 
 if TYPE_CHECKING:
     from colod.groups.containers.tracker import Tracker
 
 
-class ContainersFeature(Feature):
-    name = "containers"
-    passive = True
-
+class Containers:
     def __init__(self, context: Context, changed: Callable[[], None]) -> None:
-        """`changed` asks the keeper for a pass."""
-        super().__init__(context)
+        """`changed` asks the reconciler for a pass."""
+        self._context = context
         self._changed = changed
         self._tracker: Tracker | None = None
         self._idle_under: Config | None = None
@@ -35,7 +30,7 @@ class ContainersFeature(Feature):
             return layout
         from colod.groups.containers.tracker import Tracker
 
-        self._tracker = self._tracker or Tracker(self.context, self._changed)
+        self._tracker = self._tracker or Tracker(self._context, self._changed)
         return self._tracker.amend(config, layout)
 
     def running(self) -> list[Container]:

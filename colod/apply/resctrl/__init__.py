@@ -1,0 +1,1 @@
+"""Makes resctrl groups, and keeps each class's threads in its own."""

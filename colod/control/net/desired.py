@@ -1,0 +1,27 @@
+"""What the network controller asks of its backend."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from colod.control.net.kinds import Kind
+from colod.control.net.plan import LinkPlan
+from colod.core.readings.links import Side
+
+
+class Counting(NamedTuple):
+    """Filters that count the traffic on these links."""
+
+    plans: Sequence[LinkPlan]
+
+
+class Queueing(NamedTuple):
+    """A queue for BE on each of them, and the DSCP marks."""
+
+    marks: dict[Kind, int]
+
+
+class LinkLimits(NamedTuple):
+    """Without this, BE's packets pass the queues by, and no link gets a clsact qdisc."""
+
+    rates: dict[Side, int]  # bits a second
+    delays: dict[int, float]  # by link: how far it may fall behind before BE's packets are dropped

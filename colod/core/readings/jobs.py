@@ -1,0 +1,68 @@
+"""Figures for each batch job, and how evictions stand."""
+
+import math
+from typing import NamedTuple
+
+import msgspec
+
+from colod.model.layout import Job
+
+Signals = frozenset[tuple[int, int]]  # each with the PID that it waits for
+
+
+class JobUse(NamedTuple):
+    """A job with all its parts. Memory is measured only while the memory feature is on."""
+
+    cpu_seconds: float = 0.0
+    cores: float | None = None  # since the reading before
+    memory: int = 0  # what its end would make available
+    stalled: bool = False  # it waits for memory
+    blame: float = 0.0  # above 0 if it took the last of the host's memory; the highest grew last
+    running: bool = True
+
+
+class JobFigures(msgspec.Struct, frozen=True):
+    time: float
+    jobs: dict[Job, JobUse] = {}
+    # BE's anonymous memory and the host's headroom, in bytes, if the jobs' memory was measured.
+    weighed_at: tuple[int, int] | None = None
+    per_cpu_free: int = 0  # pages that were freed, and do not yet count as available
+
+
+class JobDemand(NamedTuple):
+    wanted: float  # runnable threads
+    cpu_seconds: float = 0.0
+    can_freeze: bool = True
+    signals: Signals = frozenset()  # pending for a frozen container
+
+
+class Demand(msgspec.Struct, frozen=True):
+    """BE's demand for CPU, in cores."""
+
+    time: float
+    cpus: int
+    limit: float  # the least of BE's quota, its CPU set, and what all other work leaves
+    used: float
+    wanted: float  # runnable threads
+    jobs: dict[Job, JobDemand] = {}
+
+
+class Frozen(NamedTuple):
+    order: tuple[int, int]  # the lowest is evicted first
+    wanted: float  # cores
+    since: float
+    signals: Signals  # those that a container had blocked already
+
+
+class Evictions(msgspec.Struct, frozen=True):
+    begun: int = 0
+    finished: int = 0
+    current: Job | None = None
+    ended_at: float = -math.inf  # of the last
+    sufficed: bool = False  # the last job to go for memory held all that was needed
+    dying: frozenset[Job] = frozenset()  # evicted, and perhaps still there
+    unkillable: frozenset[Job] = frozenset()  # those of them whose unit forbids SIGKILL
+    frozen: dict[Job, Frozen] = {}
+    freeze_problem: str | None = None
+    go_last: dict[str, frozenset[str]] = {}  # by group: the jobs that its manager wants evicted last
+    kept_at: dict[str, float] = {}  # by group: when its manager last kept a job

@@ -1,0 +1,89 @@
+"""All that is known of the host at one moment. Only the sampler makes one."""
+
+from collections.abc import Mapping
+from enum import StrEnum, auto
+
+import msgspec
+
+from colod.core.readings.cores import CoreUse, Locality, NodeMemory, Pages
+from colod.core.readings.cpu import CpuUse, Quotas
+from colod.core.readings.disks import DiskSample, DiskSurvey
+from colod.core.readings.jobs import Demand, Evictions, JobFigures
+from colod.core.readings.links import Hooked, Link, Side, Traffic
+from colod.core.readings.memory import MemoryUse
+from colod.core.readings.probes import Probed
+from colod.core.readings.resctrl import Hardware, ResctrlGroups
+from colod.model.standing import Deferred
+from colod.model.status import Problem
+
+
+class Source(StrEnum):
+    """Names a reading: each is a field of the snapshot."""
+
+    CPU = auto()
+    PROBES = auto()
+    MEMORY = auto()
+    JOBS = auto()
+    DEMAND = auto()
+    DISK_SURVEY = auto()
+    DISKS = auto()
+    SLEEPS = auto()
+    LINKS = auto()
+    TRAFFIC = auto()
+    QUOTAS = auto()
+    CORES = auto()
+    LENDERS = auto()
+    NODES = auto()
+    BE_PAGES = auto()
+    LOCALITY = auto()
+    RESCTRL = auto()
+    EVICTIONS = auto()
+    HOOKED = auto()
+    RESCTRL_GROUPS = auto()
+    VENDOR_FILES = auto()
+    DEFERRED = auto()
+
+
+# How often each reading is needed: seconds, or one of the paces below. The shortest that anyone asks for stands.
+Needs = Mapping[Source, float]
+AT_ONCE = 0.0
+URGENT = 0.001  # at each tick, and the reader may skip nothing
+EACH_TICK = 0.002
+AT_REST = 1.0
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """A reading is None while nobody needs it, before its first, and while it cannot be taken."""
+
+    time: float = 0.0  # monotonic seconds
+    fresh: frozenset[Source] = frozenset()  # the readings that have changed since the snapshot before
+    failed: dict[Source, Problem] = {}
+
+    cpu: CpuUse | None = None
+    probes: Probed | None = None
+    memory: MemoryUse | None = None
+    jobs: JobFigures | None = None
+    demand: Demand | None = None
+    disk_survey: DiskSurvey | None = None
+    disks: dict[str, DiskSample] | None = None  # those that BE uses, by name
+    sleeps: tuple[float, ...] | None = (
+        None  # for how long each of the services' threads in state D has been so
+    )
+    links: dict[str, Link | None] | None = None  # those to manage, by name; None if there is no such link
+    traffic: dict[Side, Traffic] | None = None
+    quotas: Quotas | None = None
+    cores: CoreUse | None = None
+    lenders: dict[str, float] | None = None  # the cores in use by each LSR group
+    nodes: dict[int, NodeMemory] | None = None
+    be_pages: Pages | None = None
+    locality: dict[str, Locality] | None = None  # by group
+    resctrl: Hardware | Problem | None = None
+
+    # What the backends and the reconciler report.
+    evictions: Evictions | None = None
+    hooked: Hooked | None = None
+    resctrl_groups: ResctrlGroups | None = None
+    vendor_files: dict[str, tuple[int, list[str]]] | None = (
+        None  # on how many cgroups each is set; the refusals
+    )
+    deferred: tuple[Deferred, ...] | None = None

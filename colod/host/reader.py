@@ -1,0 +1,56 @@
+"""What the sampler asks of the reader of each part of a snapshot."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from colod.core.snapshot import Snapshot
+from colod.model.layout import HostState
+from colod.model.status import Problem
+
+T = TypeVar("T")
+
+
+class Request(NamedTuple):
+    host: HostState
+    snapshot: Snapshot  # the one before
+    now: float
+    due: bool = True  # False if only its alarm has rung
+    urgent: bool = False  # its alarm has rung, or a controller cannot wait
+
+
+class AlarmFile(NamedTuple):
+    """A descriptor that has the reader asked as soon as it is readable."""
+
+    fd: int
+    priority: bool = False  # it has priority data instead, as a PSI trigger does
+
+
+class Reader(ABC, Generic[T]):
+    blocks: ClassVar[bool] = False  # if so, `read` runs in a thread of its own
+    hung: ClassVar[Problem | None] = None  # what to say if it then does not return
+    alarm: AlarmFile | None = None
+    rest_seconds = 0.0  # the least time from one read to the next, unless a reading is needed at once
+
+    @abstractmethod
+    def read(self, request: Request) -> T | None:
+        """None if the last reading still stands, or if there is none yet."""
+
+    def close(self) -> None:
+        """Nobody needs its reading for now. It may be asked again."""
+        return
+
+
+class Reported(Reader[T]):
+    """Passes on what another part of the daemon has found."""
+
+    def __init__(self, report: Callable[[], T]) -> None:
+        self._report = report
+        self._last: T | None = None
+
+    def read(self, request: Request) -> T | None:
+        before, self._last = self._last, self._report()
+        return None if self._last == before else self._last
+
+    def close(self) -> None:
+        self._last = None
