@@ -498,7 +498,7 @@ components:
       type: object
       additionalProperties: true
       required: [version, pid, uptime, ticks, driver, cgroups, cpus, dry_run, paused, paused_until, features, groups,
-                 drift_repairs, problems]
+                 drift_repairs, problems, harm]
       properties:
         version: { type: string }
         pid: { type: integer }
@@ -517,6 +517,18 @@ components:
         groups: { type: array, items: { $ref: "#/components/schemas/Group" } }
         drift_repairs: { description: How often colod put back a value that something else had changed. }
         problems: { type: array, items: { type: string } }
+        harm:
+          type: array
+          description: What services have suffered in the last 10 seconds, the worst first.
+          items:
+            type: object
+            required: [service, resource, size, job, group]
+            properties:
+              service: { type: string }
+              resource: { enum: [cpu, memory, disk] }
+              size: { type: number, description: How many times its mark. }
+              job: { type: [string, "null"], description: The batch job that takes most of that resource. }
+              group: { type: [string, "null"], description: That job's. }
     Feature:
       type: object
       description: Each feature adds figures of its own, which its page of the manual lists.

@@ -48,7 +48,13 @@ class Daemon(Table, frozen=True):
     state_dir: Annotated[str, Key(keys.PATH, "Where every other file goes.")] = "/var/lib/colod"
     prefix: Annotated[str, Key(keys.NAME, "Starts the name of every cgroup and unit made.")] = "colod"
     driver: Annotated[DriverName, Key(choice(DriverName), "Who makes the cgroups.")] = DriverName.AUTO
-    tick: Annotated[float, Key(keys.DURATION.within("50ms", "5s"), "How often the loop measures.")] = 0.2
+    tick: Annotated[
+        float,
+        Key(
+            keys.DURATION.within("50ms", "5s"),
+            "How often the loop measures while a ceiling has to follow the load.",
+        ),
+    ] = 0.2
     rescan: Annotated[
         float, Key(keys.DURATION.within("1s", "1h"), "How often `match` rules are run over every process.")
     ] = 30.0

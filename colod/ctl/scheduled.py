@@ -6,9 +6,9 @@ _MOST_NAMED = 5
 
 
 def summary(group: dict[str, Any]) -> str | None:
-    """None if the group has no such work. An older daemon's reply lacks the fields."""
-    parts = [f"jobs from {service}: {count}" for service, count in group.get("taken_from", {}).items()]
-    timers = [timer for timer in group.get("timers", ()) if timer["started"]]
+    """None if the group has no such work."""
+    parts = [f"jobs from {service}: {count}" for service, count in group["taken_from"].items()]
+    timers = [timer for timer in group["timers"] if timer["started"]]
     for running, words in ((True, "timers running"), (False, "timers waiting")):
         if names := [timer["timer"] for timer in timers if timer["running"] == running]:
             more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""

@@ -1,7 +1,7 @@
 """Turns replies into text for people."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from colod.ctl.scheduled import summary
@@ -40,11 +40,38 @@ def status(reply: Reply) -> list[str]:
     if reply["paused"]:
         lines += pause(reply)
     features = reply["features"].items()
-    lines += ["", *table(("FEATURE", "STATE", "REASON"), ((n, f["state"], f["reason"]) for n, f in features))]
-    advice = [f"{name}: {feature['remedy']}" for name, feature in features if feature["remedy"]]
-    if advice or reply["problems"]:
-        lines += ["", *advice, *(f"problem: {problem}" for problem in reply["problems"])]
-    return [*lines, "", *groups(reply)]
+    if wrong := [*_wrong(reply), *map(_harm, reply["harm"])]:
+        lines += ["", *wrong]
+    rows = (
+        (name, each["state"], "see above" if each["state"] == "degraded" else each["reason"])
+        for name, each in features
+    )
+    return [*lines, "", *table(("FEATURE", "STATE", "REASON"), rows), "", *groups(reply)]
+
+
+def _wrong(reply: Reply) -> Iterator[str]:
+    yield from (f"Problem: {problem}" for problem in reply["problems"])
+    for name, feature in reply["features"].items():
+        if feature["state"] == "degraded":
+            yield f"{name} is degraded: {feature['reason']}"
+            yield from [f"  To mend it: {feature['remedy']}"] * bool(feature["remedy"])
+
+
+def _harm(harm: Reply) -> str:
+    what = "CPU" if harm["resource"] == "cpu" else harm["resource"]
+    cause = f"; the likeliest batch job is {harm['job']} of group {harm['group']}" if harm["job"] else ""
+    return f"{harm['service']} has just waited for {what} {harm['size']:.1f} times as long as it may{cause}"
+
+
+def _place(group: Reply) -> str | None:
+    """Where its jobs really are: a unit or container that is managed in place is outside the group's cgroup."""
+    own: str | None = group["cgroup"]
+    places: list[str] = list(
+        dict.fromkeys(
+            own if own and job["cgroup"].startswith(f"{own}/") else job["cgroup"] for job in group["jobs"]
+        )
+    )
+    return (places[0] + f" and {len(places) - 1} more" * (len(places) > 1)) if places else own
 
 
 def groups(reply: Reply) -> list[str]:
@@ -58,7 +85,7 @@ def groups(reply: Reply) -> list[str]:
             g["job_count"],
             _cores(g["cpu_used"]),
             _micros(g["runq_p99_us"]),
-            g["cgroup"],
+            _place(g),
         )
         for g in reply["groups"]
     )

@@ -10,7 +10,7 @@ from pathlib import Path
 import structlog
 
 from colod import __version__
-from colod.apply.journal import Journal
+from colod.apply.journal import Journal, ValueRecord
 from colod.config import load
 from colod.config.hooks import unusable_hooks
 from colod.config.reader import Candidate, is_drop_in, load_daemon
@@ -144,7 +144,12 @@ def _restore(daemon: Daemon, journal: Journal, systemd: Systemd, everything: boo
             f"could not undo everything: {'; '.join(problems[:5])}",
             f"run `colod --restore{' --all' * everything}` again",
         )
-    log.info("every ceiling is lifted and every borrowed value is back")
+    if any(record.standing is not None for record in journal.all(ValueRecord)):
+        log.info(
+            "colod's ceilings are removed; running batch jobs keep their standing limits until `--restore --all`"
+        )
+    else:
+        log.info("all limits that colod set are removed")
 
 
 def _require_root() -> None:

@@ -153,9 +153,7 @@ def test_the_usual_sockets_are_asked_only_for_a_reason_and_one_is_enough(read_co
 
 
 def test_without_a_selector_the_daemon_loads_nothing_for_engines():
-    code = (
-        "import sys, colod.daemon.app; print(*(name for name in sys.modules if 'colod.containers.' in name))"
-    )
+    code = "import sys, colod.daemon.app; print(*(m for m in sys.modules if '.containers.' in m or '.engines.' in m))"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["colod.groups.containers.engines"]
 

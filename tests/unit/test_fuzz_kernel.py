@@ -195,7 +195,9 @@ def test_memory_files_in_any_order_and_with_any_figures(folder, figures, stalled
     kib |= {"Shmem": 1, "SwapFree": 2, "ShmemHugePages": 3, "Active(anon)": 4, "HugePages_Total": 5}
     lines = [f"{name}: {value:8} kB\n" for name, value in kib.items()]
     (folder / "meminfo").write_text("".join(random.sample(lines, len(lines))))
-    assert memory.meminfo(str(folder)) == tuple(n * 1024 for n in (available + other, available, free, 1, 2))
+    assert memory.meminfo(str(folder))[:5] == tuple(
+        n * 1024 for n in (available + other, available, free, 1, 2)
+    )
     (folder / "pressure").write_text(
         f"some avg10=0.00 avg60=0.00 avg300=0.00 total={stalled}\nfull total=1\n"
     )

@@ -93,7 +93,7 @@ def test_history_keeps_the_block_after_any_bytes(fresh, junk):
 @given(damaged_json(b'{"version":1,"seconds":1e6,"cpu":{"3":1.5,"9":2},"memory":{"100":3}}'))
 def test_a_forecast_can_be_used_and_stored_again_or_is_set_aside(fresh, data):
     folder, events, config = fresh("forecast.json", data), Events(None), Config().capacity
-    loaded = peaks.Store(folder, events).load()
+    loaded = peaks.ForecastStore(folder, events).load()
     if events.since():
         assert loaded == forecast.NOTHING and (folder / "forecast.unreadable").read_bytes() == data
     learnt = forecast.learn(loaded, config, 60.0, 1.0, 2.0**30)

@@ -181,13 +181,13 @@ def test_a_shaper_on_a_card_slows_only_what_it_sends():
     assert [uplinks.speed(1, sending) for sending in (True, False)] == [GBIT // 50, GBIT]
 
 
-def test_drops_that_starve_be_raise_the_spillways_mark():
+def test_drops_that_starve_be_raise_the_allowed_backlog():
     band = Band(10**9, 10**7, 10**9)
 
     def after(state, ceiling, dropped, now, be=0):
         return backlog.step(state, Net(), band, 1500, ceiling, dropped, Traffic(now, be, 0))
 
-    calm = after(backlog.Spillway(), 9 * 10**8, 0, 0.0)
+    calm = after(backlog.BacklogDrop(), 9 * 10**8, 0, 0.0)
     stepped = after(after(calm, 4 * 10**8, 50, 0.2), 4 * 10**8, 60, 0.4)
     assert calm.delay == stepped.delay == 0.001
     bursty = after(after(stepped, 4 * 10**8, 70, 0.6), 4 * 10**8, 5, 0.8)

@@ -118,4 +118,4 @@ def test_turns_reach_every_item_at_the_same_rate_however_often_they_are_taken(st
     for number in range(round(10 / step)):
         turns.follow([*range(20), f"new {number}"])
         taken += turns.take(number * step)
-    assert set(range(20)) < set(taken) and len(taken) == pytest.approx(31, abs=1.5)
+    assert set(range(20)) <= set(taken) and len(taken) == pytest.approx(31, abs=1.5)

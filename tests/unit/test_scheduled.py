@@ -6,7 +6,7 @@ from colod.config.keys import UNIT, UNIT_OR_TIMER
 from colod.ctl.crontabs import cron_service, jobs_by_user
 from colod.ctl.init.scheduled import cron_groups
 from colod.groups.members.timers import cgroup_path
-from colod.groups.members.units import claim_with_timers
+from colod.groups.members.units import claim_units
 from colod.model.layout import Cgroup
 from colod.model.timers import Timer
 
@@ -43,7 +43,7 @@ def test_a_timers_unit_has_one_group_whether_or_not_it_runs(read_config):
         Timer("sliced.timer", "sliced.service", "/be.slice/be-all.slice/sliced.service", True),
     ]
     for running in ({}, {timer.unit: Cgroup(timer.path, timer.unit, inode=7) for timer in timers}):
-        claims, timed = claim_with_timers(config, running, {}, homes, [], timers)
+        claims, timed = claim_units(config, running, {}, homes, [], timers)
         held, other = (claims.in_place, timed.dormant) if running else (timed.dormant, claims.in_place)
         assert [(c.unit, c.be) for c in held["all"] + held["web"]] == [
             ("dump.service", True),

@@ -146,9 +146,10 @@ def _gaps(reserves: bool, group: GroupLayout, outside: list[Job]) -> Iterator[st
     for job in outside:
         assert job.container
         by_remedy[remedy(group.own, job.container)].append(job.name)
-    loss = "idle only towards the cgroups beside it" if group.own.be else "not on the group's reserved cores"
+    loss = "yield CPU only to the cgroups beside them" if group.own.be else "miss the group's reserved cores"
     yield from (
-        f"managed in place, and so {loss}: {_listed(names)}; {how}" for how, names in by_remedy.items()
+        f"these run outside the group's cgroup, so they {loss}: {_listed(names)}; {how}"
+        for how, names in by_remedy.items()
     )
 
 

@@ -17,9 +17,9 @@ def schedule_notes(
         if timer.unit not in started
     ]
     if own and (own.be or group.cpus):
-        loss = "be idle only towards units in its own slice" if own.be else "not get the reserved cores"
+        loss = "yield CPU only to the other units of its slice" if own.be else "not get the reserved cores"
         notes += [
-            f"{cgroup.unit} will run in place, and so {loss}; "
+            f"{cgroup.unit} will run outside its group's slice, so it will {loss}; "
             f"give it a drop-in with [Service] Slice={own.unit} (`colodctl drop-ins`)"
             for cgroup in timed.dormant[name]
         ]

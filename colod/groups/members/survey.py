@@ -13,7 +13,7 @@ from colod.groups.drivers.base import Driver
 from colod.groups.members.occupancy import Occupancy
 from colod.groups.members.schedule import schedule_notes
 from colod.groups.members.timers import Timers
-from colod.groups.members.units import claim_with_timers, is_glob
+from colod.groups.members.units import claim_units, is_glob
 from colod.host.cgroups.listings import Listings
 from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, Layout, is_copy, is_within
 
@@ -80,9 +80,7 @@ class Surveyor:
         running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
         joined = {record.cgroup.unit or "": record.group for record in adopted.values()}
         tops = [driver.top(be).path for be in (True, False)]
-        claims, timed = claim_with_timers(
-            config, running, aliases, paths, self._vital(), timers, joined, tops
-        )
+        claims, timed = claim_units(config, running, aliases, paths, self._vital(), timers, joined, tops)
         # What a group above BE names is never held as BE, whatever its slice.
         passed_over = vacant | {
             unit.path
@@ -157,8 +155,8 @@ class Surveyor:
             ]
         if own and own.be:
             gaps += [
-                f"{unit.unit} is limited in place, so it is idle only towards units in its own slice; "
-                f"for full protection give it a drop-in with [Service] Slice={own.unit} "
+                f"{unit.unit} yields CPU only to the other units in {os.path.basename(os.path.dirname(unit.path))}; "
+                f"to make it yield to all, give it a drop-in with [Service] Slice={own.unit} "
                 "(`colodctl drop-ins`) and restart it"
                 for unit in units
             ]

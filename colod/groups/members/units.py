@@ -30,17 +30,6 @@ def claim_units(
     aliases: Mapping[str, str],
     homes: Mapping[str, str],
     vital: list[str],
-) -> Claims:
-    """`homes` holds the path of each group's own cgroup; no cgroup around a `vital` path can be BE."""
-    return claim_with_timers(config, running, aliases, homes, vital, ())[0]
-
-
-def claim_with_timers(
-    config: Config,
-    running: Mapping[str, Cgroup],
-    aliases: Mapping[str, str],
-    homes: Mapping[str, str],
-    vital: list[str],
     timers: Sequence[Timer],
     adopted: Mapping[str, str] = {},
     tops: Collection[str] = (),

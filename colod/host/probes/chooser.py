@@ -16,7 +16,6 @@ class Chooser:
     def __init__(self, names: Sequence[str], by_cpu_cgroup: bool, wake: Callable[[], None]) -> None:
         """Calls `wake` after each round of attempts, and never once `close` has returned."""
         self.failures: dict[str, str] = {}  # why each back end before the chosen one does not work
-        self.first_round_over = not names
         self._by_cpu_cgroup = by_cpu_cgroup
         self._wake = wake
         self._found: EbpfBackend | None = None
@@ -43,7 +42,7 @@ class Chooser:
             with self._lock:
                 if self._stop.is_set():
                     break
-                self._found, self.failures, self.first_round_over = found, failures, True
+                self._found, self.failures = found, failures
                 self._wake()
             if found or self._stop.wait(pause):
                 return

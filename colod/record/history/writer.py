@@ -45,6 +45,7 @@ class HistoryWriter:
         self._host = context.host()
         self._setup: records.Setup | None = None
         self._paused = False
+        self._holding = dict.fromkeys(_FEATURES)  # and any other feature that has had a ceiling
         self._memory: MemoryUse | None = None
 
     def work(self, seal: bool = False, last: bool = False) -> None:
@@ -72,6 +73,7 @@ class HistoryWriter:
                 self._incidents.add_reading(name, reading)
         for breach in breaches:
             self._incidents.begin(host, breach)
+        self._holding |= {name: None for name in view.stepped if view.outcomes[name].ceilings}
         ticked = None
         for row in self._translator.rows(view):
             if isinstance(row, records.Tick) and snapshot.cpu:
@@ -98,7 +100,7 @@ class HistoryWriter:
             self._put_input(self._setup)
 
     def _observed(self, paused: bool) -> tuple[str, ...]:
-        tables = ((name, getattr(self._host.config, name)) for name in _FEATURES)
+        tables = ((name, getattr(self._host.config, name)) for name in self._holding)
         return tuple(name for name, table in tables if table.enabled and (paused or table.observe))
 
     def _end_step(self) -> None:
