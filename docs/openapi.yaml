@@ -111,6 +111,8 @@ paths:
                   maxLength: 128
                   description: The job's label. With pid, it may have only letters, digits, '_' and '.'.
                 program: { type: string, maxLength: 255, description: The name of what the caller is about to run. }
+              if: { required: [pid], properties: { pid: { type: integer } } }
+              then: { properties: { name: { pattern: "^[A-Za-z0-9_.]+$" } } }
       responses:
         "200":
           description: The process is in the job's cgroup. If colod only observes and has left it alone, job and cgroup are null.

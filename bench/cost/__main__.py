@@ -10,7 +10,7 @@ from bench.cost.scene import Scene
 from tests.lab.command import run
 
 SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}
-PARTS = (*SCENES, "ticks", "soak", "guest")
+PARTS = (*SCENES, "ticks", "soak", "guest", "units")
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
             ticks.measure(options.seconds)
         elif part == "soak":
             native.churn(options.soak_seconds)
-        elif status := run("v2", ["python", "-m", "bench.cost.guest", str(options.seconds)]):
+        elif status := run("v2", ["python", "-m", f"bench.cost.{part}", str(options.seconds)]):
             sys.exit(status)
 
 

@@ -15,7 +15,7 @@ from tests.support.feedback_cases import following_probes
 from tests.support.waiting import until
 
 SCENE = Scene(20, 100, busy=False)
-SETTLE_SECONDS = 3
+SETTLE_SECONDS = 12  # by then the loops have found that nothing moves
 LINK = "cost0"
 LOOPS = ("memory", "evict", "io", "net")
 ARMS = {

@@ -1,4 +1,4 @@
-"""The parts that run on this machine, where colod may manage only CPU."""
+"""The parts that run on this machine, where colod may manage only CPU, and a link in a network namespace of its own."""
 
 import statistics
 import subprocess
@@ -12,8 +12,12 @@ from bench.cost.scene import Scene
 from tests.support import soak
 from tests.support.colod import CPU_ONLY, SLEEP, Colod
 from tests.support.feedback_cases import following_probes
+from tests.support.network import NetColod, Network
+from tests.support.waiting import until
 
-SETTLE_SECONDS = 5
+SETTLE_SECONDS = 12  # by then the loops have found that nothing moves
+_CPU_AND_NET = CPU_ONLY.replace("[net]\nenabled = false\n", "")
+_LINK = '[net]\ninterfaces = [{ name = "eth0", egress = "1Gbit", ingress = "1Gbit" }]\n'
 STORM_RATE = 1000
 SOAK_ROWS = 8
 ROUND_SECONDS = 0.5
@@ -32,11 +36,15 @@ def _require_libbpf(colod: Colod) -> None:
 
 
 def steady(scene: Scene, seconds: int) -> None:
-    with closing(Colod(forced=CPU_ONLY)) as colod:
-        start = _took(lambda: colod.start(scene.config(colod)))
+    with (
+        closing(Network().connect()) as network,
+        closing(NetColod(network.host, forced=_CPU_AND_NET)) as colod,
+    ):
+        start = _took(lambda: colod.start(_LINK + scene.config(colod)))
         pid = colod.process.pid
         scene.fill(colod)
         _require_libbpf(colod)
+        until(colod.side)
         time.sleep(SETTLE_SECONDS)
         before = colod.feature("cpu")["alarm_cuts"]
         used = meter.percent(pid, seconds)

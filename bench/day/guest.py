@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ HOST = HOSTS["guest"]
 OUTPUT = Path("/run/day/out")
 _UNITS = Path("/run/systemd/system")
 _ELSEWHERE = kernel.ROOT / "elsewhere.slice/elsewhere.service"
+_DAEMON = "/system.slice/colod.service"
 
 
 def _write(path: Path, text: str) -> None:
@@ -76,6 +78,7 @@ class GuestStage:
             return features["net"]["links"] and not features["probes"]["loading"]
 
         until(is_ready)
+        self._start_seconds = _cpu_seconds(_DAEMON), time.monotonic()
         groups = call(DEFAULT_SOCKET, "GET", "/v1/groups")["groups"]
         self._slice = next(group["cgroup"] for group in groups if group["name"] == "batch")
         self._job = f"Slice={Path(self._slice).name}\n"
@@ -112,7 +115,10 @@ class GuestStage:
             )
         }
         if self._arm == "colod":
-            notes["daemon_seconds"] = _cpu_seconds("/system.slice/colod.service")
+            (spent, then), notes["daemon_seconds"] = self._start_seconds, _cpu_seconds(_DAEMON)
+            notes["daemon_percent_after_start"] = (
+                100 * (notes["daemon_seconds"] - spent) / (time.monotonic() - then)
+            )
             notes["events"] = call(DEFAULT_SOCKET, "GET", "/v1/events?limit=1000")["events"]
         return notes
 

@@ -36,6 +36,7 @@ _PASS_SECONDS = 2.0
 _REST_FACTOR = 10
 _RESCAN_WITHOUT_EVENTS = 2.0
 _RESCAN_AFTER_LOSS = 1.0
+_UNITS_AT_START = 10
 _ALLOWANCE_WAIT = 0.05
 # Process events wake this thread at once, so many times in a row. Beyond that they are taken in batches.
 _PROMPT_WAKES, _BATCH_SECONDS = 50, 0.02
@@ -68,8 +69,10 @@ class ReconcilerThread:
         self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
     def start(self) -> None:
-        """Makes the first pass in the caller's thread."""
+        """Makes the first pass in the caller's thread. That writes every value, but systemd hears of most later."""
+        self._context.actuator.properties.most_units = _UNITS_AT_START
         self.apply(self._config)
+        self._context.actuator.properties.most_units = None
         self._context.actuator.values.verify_all(count=False)  # undoes what a crashed daemon left
         self._thread.start()
 

@@ -10,7 +10,7 @@ import pytest
 from tests.support.crash import state
 from tests.support.crash.plans import SAMPLE, SEEDS, Plan, guest_of, plan
 from tests.support.crash.rounds import Round
-from tests.support.crash.scene import Scene, config
+from tests.support.crash.scene import Scene
 from tests.support.crash.tripwire import Trap, Tripwire
 
 
@@ -24,8 +24,10 @@ def scenes():
 
 
 @contextmanager
-def staged(scenes, guest):
-    scenes[:] = scenes or [Scene(guest.spare_drive)]
+def staged(scenes, guest, wide=False):
+    if scenes and scenes[0].wide != wide:
+        scenes.pop().close()
+    scenes[:] = scenes or [Scene(guest.spare_drive, wide)]
     try:
         yield scenes[0]
         scenes[0].clear()
@@ -38,7 +40,7 @@ def staged(scenes, guest):
 def play(scenes, guest, chosen):
     tripwire = Tripwire(chosen.trap)
     try:
-        with staged(scenes, guest) as scene:
+        with staged(scenes, guest, chosen.wide) as scene:
             Round(scene, chosen, tripwire).play()
     finally:
         trace = tripwire.trace() or []
@@ -103,7 +105,7 @@ def test_the_drop_in_of_a_property_that_is_back_already_goes_too(scenes, guest):
 def test_no_ceiling_freeze_or_queue_outlives_its_torn_record(scenes, guest, recovery):
     with staged(scenes, guest) as scene:
         colod = scene.colod
-        colod.configure(config(scene.drive, starving=True))
+        colod.configure(scene.config(starving=True))
         colod.launch()
         scene.await_control()
         scene.get_frozen()

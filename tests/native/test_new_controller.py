@@ -10,6 +10,7 @@ import pytest
 import colod as package
 from tests.support import kernel
 from tests.support.colod import CPU_ONLY, SLEEP, Colod
+from tests.support.history import scrape
 from tests.support.waiting import until
 
 CONTROLLER = """
@@ -72,12 +73,12 @@ def colod(tmp_path, monkeypatch):
 def test_a_new_controller_is_configured_observed_paused_shown_exported_recorded_and_replayed(colod):
     colod.start(CONFIG + "cores = 0.5\nobserve = true\n").run("etl", SLEEP)
     top = colod.top("etl")
-    assert colod.feature("cap")["reason"] == "BE has 0.5 cores (not applied)" and kernel.quota(top) is None
+    assert colod.feature("cap")["reason"] == "BE has 0.5 cores (not applied)" and kernel.quota(top) > 1
     assert [event["message"] for event in colod.events("cap")] == ["would cap BE"]
 
     colod.reload(CONFIG + "cores = 0.5\n")
     assert kernel.quota(top) == 0.5 and "BE has 0.5 cores" in colod.ctl("status").stdout
-    assert 'colod_ceiling_ratio{resource="cap",device=""} 0.25' in colod.ctl("metrics").stdout
+    assert 'colod_ceiling_ratio{resource="cap",device=""} 0.25' in scrape(colod.socket)
     ticks = colod.status()["ticks"]
     until(lambda: colod.status()["ticks"] > ticks + 10, every=0.5)
 
@@ -87,6 +88,6 @@ def test_a_new_controller_is_configured_observed_paused_shown_exported_recorded_
     assert (cap["recorded"]["mean"], cap["replayed"]["mean"]) == (0.5, 0.25)
 
     colod.post("pause")
-    assert kernel.quota(top) is None and colod.feature("cap")["reason"] == "paused"
+    assert kernel.quota(top) > 1 and colod.feature("cap")["reason"] == "paused"
     colod.configure(CONFIG + "cores = 7\n")
     assert "cap.cores" in colod.ctl("reload").stderr

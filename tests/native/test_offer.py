@@ -99,7 +99,7 @@ def test_a_manager_registers_only_its_own_and_holds_up_an_eviction_only_so_long(
     for user, body, cause in (
         (NOBODY, {"pid": stranger.pid}, "does not run as nobody"),
         (NOBODY, {"pid": family.pid, "group": "plain"}, "has no manager"),
-        (NOBODY, {"pid": family.pid, "name": "../x"}, "matching regex"),
+        (NOBODY, {"pid": family.pid, "name": "../x"}, "only letters, digits"),
         (NOBODY, {"pid": 2**22 + 1}, "no process"),
         (4711, {"pid": family.pid}, "not the manager"),
     ):

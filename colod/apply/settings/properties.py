@@ -34,6 +34,9 @@ class Properties:
         self._journal = journal
         self._confirmed: dict[tuple[str, str], tuple[Cgroup, object]] = {}
         self.problems: list[str] = []
+        self.most_units: int | None = (
+            None  # of others' making that one sync takes; the rest wait for the next
+        )
 
     def doubt(self, path: str | None = None) -> None:
         """Has the next sync ask systemd again, about one cgroup's unit or all."""
@@ -54,15 +57,18 @@ class Properties:
                     changed |= self.restore(record)
                 except BusError as error:
                     problems.append(f"{record.cgroup.unit}: {error}")
+        due: dict[Cgroup, list[Property]] = {}
         for key, (cgroup, item) in merged.items():
             if cgroup.unit and self._confirmed.get(key) != (cgroup, item.value):
-                try:
-                    changed |= self._set(cgroup, cgroup.unit, item)
-                    self._confirmed[key] = cgroup, item.value
-                except NoSuchUnitError:
-                    continue
-                except (BusError, JournalError) as error:
-                    problems.append(f"{cgroup.unit}: {error}")
+                due.setdefault(cgroup, []).append(item)
+        for cgroup in [c for c in due if c.owned] + [c for c in due if not c.owned][: self.most_units]:
+            try:
+                changed |= self._set(cgroup, cgroup.unit or "", due[cgroup])
+                self._confirmed |= {(cgroup.path, item.name): (cgroup, item.value) for item in due[cgroup]}
+            except NoSuchUnitError:
+                continue
+            except (BusError, JournalError) as error:
+                problems.append(f"{cgroup.unit}: {error}")
         self.problems = problems
         return changed
 
@@ -90,22 +96,31 @@ class Properties:
                             PropertyRecord(cgroup, _RESET_BY_IDLE, "t", weight, (weight,), drop_in)
                         )
 
-    def _set(self, cgroup: Cgroup, unit: str, item: Property) -> bool:
-        current = self._get(unit, item.name, load=not cgroup.inode)
-        record = self._journal.get(PropertyRecord, cgroup.path, item.name)
-        if record and _is_ours(record, current):
-            original, drop_in = record.original, record.drop_in
-        else:
-            original, drop_in = current, _new_drop_in(cgroup, item.directive or item.name)
-        value = item.value if cgroup.owned else item.stands(original, item.value)
-        if value == current and (record or item.name != _RESET_BY_IDLE):
-            return False
-        self._journal.put(
-            PropertyRecord(cgroup, item.name, item.signature, original, (current, value), drop_in)
-        )
-        self._before()
-        self._systemd.set(unit, [item._replace(value=value)])
-        return True
+    def _set(self, cgroup: Cgroup, unit: str, items: list[Property]) -> bool:
+        """In one call, since each makes systemd look at all the unit's siblings."""
+        changes = []
+        for number, item in enumerate(items):
+            # The first call finds out whether the unit is there.
+            current = (
+                self._systemd.load(unit, item.name)
+                if number
+                else self._get(unit, item.name, not cgroup.inode)
+            )
+            record = self._journal.get(PropertyRecord, cgroup.path, item.name)
+            if record and _is_ours(record, current):
+                original, drop_in = record.original, record.drop_in
+            else:
+                original, drop_in = current, _new_drop_in(cgroup, item.directive or item.name)
+            value = item.value if cgroup.owned else item.stands(original, item.value)
+            if value != current or (not record and item.name == _RESET_BY_IDLE):
+                self._journal.put(
+                    PropertyRecord(cgroup, item.name, item.signature, original, (current, value), drop_in)
+                )
+                changes.append(item._replace(value=value))
+        if changes:
+            self._before()
+            self._systemd.set(unit, changes)
+        return bool(changes)
 
     def _reset_cpu(self, weight: PropertyRecord) -> None:
         """For a unit of colod's own, or one that started with these properties: systemd wrote their values last.

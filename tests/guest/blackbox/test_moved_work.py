@@ -270,6 +270,7 @@ def test_observing_moves_nothing_and_switches_no_controller_on(service, units):
     before = state()
     service.use(OBSERVE + config("match") + '[groups.web]\nqos = "LS"\nunits = ["web"]\n')
     job = service.run("etl", ["sleep", "1000"])
+    until(lambda: service.events("job.would"), timeout=90)
     holds(lambda: state() == before and kernel.cgroup_of(job.pid) == kernel.cgroup_of("self"))
     assert job.poll() is None and "would move" in service.events("job.would")[0]["message"]
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from tests.support.crash.tripwire import Trap
 
-SEEDS = range(200)
+SEEDS = range(248)
+WIDE = range(200, 248)  # with the probes, a container and a reserved core
 SAMPLE = (0, 2, 3, 103, 106, 107)  # one of each phase, for the default run
 # The kinds of each phase, with about how many side effects one has on v2 and on v1.
 PHASES = {
@@ -23,10 +24,11 @@ class Plan(NamedTuple):
     trap: Trap
     recovery: str = "restore"  # or "start"
     meddling: tuple[str, int] | None = None  # what an administrator sets before the recovery
+    wide: bool = False
 
 
 def guest_of(seed):
-    return "v2" if seed < len(SEEDS) // 2 else "v1"
+    return "v2" if seed < 100 or seed in WIDE[: len(WIDE) // 2] else "v1"
 
 
 def plan(seed):
@@ -34,8 +36,10 @@ def plan(seed):
     turn, index = divmod(seed, len(PHASES))
     phase, kinds = list(PHASES.items())[index]
     kind, steps = list(kinds.items())[turn % len(kinds)]
-    step = chance.randint(1, steps[guest_of(seed) == "v1"])
+    step = chance.randint(1, steps[guest_of(seed) == "v1"] * (2 if seed in WIDE and min(steps) > 50 else 1))
     delay = round(chance.uniform(0.001, 0.05), 3) if chance.random() < 0.3 else 0.0
     recovery = "start" if turn // len(kinds) % 3 == 1 else "restore"
     meddling = (chance.choice(("tasks", "weight", "disk")), 201 + seed) if chance.random() < 0.3 else None
-    return Plan(kind, Trap(phase, step, delay, cut=kind if phase == "cut" else ""), recovery, meddling)
+    return Plan(
+        kind, Trap(phase, step, delay, cut=kind if phase == "cut" else ""), recovery, meddling, seed in WIDE
+    )

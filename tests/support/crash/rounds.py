@@ -9,7 +9,6 @@ from colod.errors import ColodError
 from tests.support import disk, memory
 from tests.support.colod import SPIN
 from tests.support.crash import state
-from tests.support.crash.scene import config
 from tests.support.units import systemctl
 from tests.support.waiting import until
 
@@ -36,7 +35,7 @@ class Round:
             systemctl("stop", "victim")
 
     def _configure(self, **options):
-        self._colod.configure(config(self._scene.drive, **options))
+        self._colod.configure(self._scene.config(**options))
 
     def _run(self, tripwire, **options):
         self._configure(**options)
@@ -106,6 +105,6 @@ class Round:
         if kind == "frozen":
             self._scene.get_frozen()
         elif kind == "reloaded":
-            self._colod.reload(config(self._scene.drive, tight=True))
+            self._colod.reload(self._scene.config(tight=True))
         self._colod.kill()
         self._colod.launch("--restore", tripwire=self._tripwire)

@@ -13,6 +13,7 @@ from tests.lab.drive import spare_drive_held
 from tests.support import disk, kernel, memory
 from tests.support.colod import SLEEP, SPIN, Colod
 from tests.support.crash import state
+from tests.support.engines import Engine, usual_manager
 from tests.support.network import PEER, Network
 from tests.support.traffic import Traffic
 from tests.support.units import Units, systemctl
@@ -26,11 +27,11 @@ _FREEZE = ("cgroup.freeze", "1", "0") if kernel.V2 else ("freezer.state", "FROZE
 _PATIENCE = 90
 
 
-def config(drive, starving=False, matching=False, tight=False, released=False):
+def _config(drive, wide, starving=False, matching=False, tight=False, released=False):
     """`tight` and `released` are what a reload changes: the limits, or who is managed."""
     text = f"""
 [probes]
-enabled = false
+enabled = {str(wide).lower()}
 [cpu]
 mode = "threshold"
 threshold_percent = {10 if starving else 95}
@@ -52,6 +53,8 @@ cpu_limit = {1 if tight else 1.2}
 tasks_limit = {80 if tight else 100}
 io_limits = [{{ device = "{drive}", write_bps = {WRITE_LIMIT} }}]
 """
+    if wide and not released:
+        text += 'containers = [{ name = "box" }]\n[groups.db]\nqos = "LSR"\ncpus = 1\n'
     others = """
 [groups.web]
 qos = "LS"
@@ -111,14 +114,20 @@ class Daemon(Colod):
 
 
 class Scene:
-    """`crunch` is a BE unit with limits of its own, and `shop` a service. Two jobs run in `etl`, one of them frozen."""
+    """`crunch` is a BE unit with limits of its own, and `shop` a service. Two jobs run in `etl`, one of them frozen.
 
-    def __init__(self, drive):
-        self.drive = drive
+    A `wide` scene also has the probes, a Docker container in `etl`, and a core that is reserved.
+    """
+
+    def __init__(self, drive, wide=False):
+        self.drive, self.wide, self._box = drive, wide, None
         self._guests = {}  # processes that last for one round, each with its state before colod had it
         with ExitStack() as stack:
             self._build(stack)
             self.close = stack.pop_all().close
+
+    def config(self, **options):
+        return _config(self.drive, self.wide, **options)
 
     def _build(self, stack):
         self.network = stack.enter_context(closing(Network().connect()))
@@ -143,10 +152,15 @@ class Scene:
             ),
         )
         systemctl("set-property", "--runtime", "crunch", "TasksMax=200")
+        if self.wide:
+            engine = stack.enter_context(closing(Engine("docker", usual_manager("docker"))))
+            stack.callback(engine.remove_containers)
+            self._box = engine.run("box", NanoCpus=1_500_000_000)
+            self._in_place["box"] = self._box.pid
         self.expected = self._outside()
         self.expected["network", "qdiscs"] += "qdisc clsact ffff: dev eth0 parent ffff:fff1 \n"  # it stays
 
-        colod.configure(config(self.drive))
+        colod.configure(self.config())
         colod.launch()
         until(colod.answers, _PATIENCE, every=0.2)
         sender = self._echo(stack, lambda command: colod.run("etl", [*self.network.host.enter, *command]))
@@ -206,6 +220,12 @@ class Scene:
             assert kernel.quota(self.top) < math.inf
             assert memory.ceiling(self.top) < memory.percent(85)
             assert disk.limit(self.etl, self.drive, "wbps") <= WRITE_LIMIT
+            if self.wide:
+                assert (status := self.colod.answers()) and status["features"]["probes"][
+                    "backend"
+                ] == "libbpf"
+                assert kernel.read(self._box.path, "cpu.idle") == "1"
+                assert len(os.sched_getaffinity(self._in_place["shop"])) == 1
             return True
 
         until(held, _PATIENCE, every=0.1)
@@ -273,7 +293,8 @@ class Scene:
         self.expected[CRUNCH, file] = str(number)
 
     def _outside(self):
-        found = state.values([CRUNCH, SHOP, os.path.dirname(CRUNCH), os.path.dirname(SHOP)])
+        paths = [CRUNCH, SHOP, os.path.dirname(CRUNCH), os.path.dirname(SHOP)]
+        found = state.values([*paths, self._box.path] if self._box else paths)
         found |= state.properties(UNITS) | state.network(self.network.host)
         found |= {key: value for key, value in state.drop_ins().items() if self.colod.prefix not in key[0]}
         for name, pid in self._in_place.items():

@@ -90,6 +90,7 @@ def process(name, pid, prefix):
         (name, "cgroup"): kernel.cgroup_of(pid),
         (name, "hierarchies with colod"): sorted(line.split(":")[1] for line in places if prefix in line),
         (name, "oom_score_adj"): int(Path(f"/proc/{pid}/oom_score_adj").read_text()),
+        (name, "affinity"): os.sched_getaffinity(pid),
         (name, "policy"): os.sched_getscheduler(pid),
         (name, "io class"): tuple(map(int, psutil.Process(pid).ionice())),
     }
