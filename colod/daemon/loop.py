@@ -59,6 +59,7 @@ class Loop:
         self.view = self._engine.step(host, Snapshot(time.monotonic()), self._paused())
         try:
             self._backends.follow(self.view)
+            self._tell(self.view.notes)
             while not self.stopping:
                 waiting = [self._waiting.popleft() for _ in range(len(self._waiting))]
                 # However fast jobs come and go, the controllers follow that once in a tick.

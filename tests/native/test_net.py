@@ -103,7 +103,7 @@ def test_pause_observe_reload_and_off(network, colod, traffic):
     obeys(RATE, stream)
     marks[0].become(0)
 
-    colod.reload(net(RATE, "observe = true"))
+    colod.reload(net(RATE // 2, "observe = true"))
     is_free(RATE, stream)
     assert colod.feature("net")["state"] == "observing" and network.host.links() == before[0]
     settles(lambda: colod.side()["be_used"] > 2 * RATE, seconds=1)

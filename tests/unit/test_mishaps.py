@@ -116,9 +116,11 @@ def test_history_from_before_a_jump_back_makes_room_for_the_new(tmp_path, clocks
 
 
 def test_the_campaign_has_each_kind_of_each_phase_with_both_recoveries_on_both_guests():
-    planned = {(plans.guest_of(seed), *plans.plan(seed)[::2]) for seed in plans.SEEDS}
+    planned = {(plans.guest_of(seed), *plans.plan(seed)[:3:2]) for seed in plans.SEEDS}
     kinds = [kind for phase in plans.PHASES.values() for kind in phase]
     assert planned == set(itertools.product(("v2", "v1"), kinds, ("restore", "start")))
+    wide = {(plans.guest_of(seed), plans.plan(seed).kind) for seed in plans.WIDE}
+    assert wide == set(itertools.product(("v2", "v1"), kinds))
     assert [plans.plan(seed).trap.phase for seed in sorted(plans.SAMPLE, key=lambda seed: seed % 6)] == [
         *plans.PHASES
     ]

@@ -146,7 +146,8 @@ def test_a_frame_fits_any_terminal_and_names_stay_text(name, width, height, coun
     disk = {"name": name, "be": rates, "others": rates, "ceiling_read_iops": 9, "ceiling_write_iops": None}
     figures = {"cpu": {"ceiling": 2}, "memory": {}, "io": {"disks": [disk]}, "later": {}}
     figures["net"] = {"links": [{"name": name, "egress": side, "ingress": None}]}
-    groups = [{"name": f"g{n}", "qos": "BE", "job_count": 1, "cpu_used": n / 7} for n in range(count)]
+    group = {"qos": "BE", "job_count": 1, "taken_from": {}, "timers": []}
+    groups = [{"name": f"g{n}", "cpu_used": n / 7, **group} for n in range(count)]
     status = {
         "version": "1",
         "cpus": "0-3",
