@@ -14,6 +14,7 @@ import structlog
 
 from colod.apply.context import Context
 from colod.config import Config, Qos
+from colod.daemon.pass_schedule import PassSchedule
 from colod.daemon.pause import Pause
 from colod.errors import ColodError, DeniedError
 from colod.groups.members.admission import admit
@@ -31,15 +32,10 @@ from colod.wakeup import Wakeup
 
 T = TypeVar("T")
 
-_PASS_SECONDS = 2.0
-# A pass that was asked for waits this many times the cost of the last, so that churn cannot fill a CPU.
-_REST_FACTOR = 10
 _RESCAN_WITHOUT_EVENTS = 2.0
-_RESCAN_AFTER_LOSS = 1.0
+_RETRY_SECONDS = 1.0
 _UNITS_AT_START = 10
 _ALLOWANCE_WAIT = 0.05
-# Process events wake this thread at once, so many times in a row. Beyond that they are taken in batches.
-_PROMPT_WAKES, _BATCH_SECONDS = 50, 0.02
 
 log = structlog.get_logger()
 
@@ -64,8 +60,8 @@ class ReconcilerThread:
         self._feed: ProcessEvents | None = None
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._wakeup = Wakeup()
-        self._pass_due = self._rested_at = self._rescan_due = self._feed_due = 0.0
-        self._asked = self._stopping = False
+        self._schedule = PassSchedule()
+        self._stopping = False
         self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
     def start(self) -> None:
@@ -92,7 +88,7 @@ class ReconcilerThread:
         return future
 
     def look_again(self) -> None:
-        self._asked = True
+        self._schedule.asked = True
         self._wakeup.ring()
 
     def distrust(self) -> None:
@@ -115,7 +111,7 @@ class ReconcilerThread:
             self._switch_to(config)
         except Exception:
             if config is not before:
-                self._config, self._rescan_due = before, 0.0
+                self._config, self._schedule.rescan_due = before, 0.0
                 with suppress(Exception):  # the next turn tries again
                     self._switch_to(before)
             raise
@@ -197,7 +193,7 @@ class ReconcilerThread:
         self._rules = Rules(self._config, self.uids, {r.exe: os.path.realpath(r.exe) for r in rules if r.exe})
 
     def _pass(self, thorough: bool = False) -> None:
-        self._asked, cost = False, time.thread_time()
+        self._schedule.asked, cost = False, time.thread_time()
         self.reconciler.reconcile(self._config, thorough)
         if self.reconciler.moved:
             self.reconciler.reconcile(self._config, False)
@@ -205,8 +201,7 @@ class ReconcilerThread:
         if self._fast_matcher and not self._stopping:
             self._fast_matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         self._pause.expire()
-        self._rested_at = time.monotonic() + (time.thread_time() - cost) * _REST_FACTOR
-        self._pass_due = time.monotonic() + _PASS_SECONDS
+        self._schedule.passed(time.monotonic(), time.thread_time() - cost)
 
     def _rescan(self) -> None:
         self.feed_problem = None
@@ -222,7 +217,7 @@ class ReconcilerThread:
             self.matcher.review()
         self.matcher.rescan()
         interval = self._config.daemon.rescan
-        self._rescan_due = time.monotonic() + (
+        self._schedule.rescan_due = time.monotonic() + (
             min(interval, _RESCAN_WITHOUT_EVENTS) if self.feed_problem else interval
         )
 
@@ -235,32 +230,32 @@ class ReconcilerThread:
                 if self.failure is None:
                     log.exception("housekeeping failed; trying again")
                 self.failure = str(error) if isinstance(error, ColodError) else type(error).__name__
-                time.sleep(_RESCAN_AFTER_LOSS)
+                time.sleep(_RETRY_SECONDS)
             self.alive_at = time.monotonic()
 
     def _turn(self) -> None:
         self._answer_calls()
-        now = time.monotonic()
-        if now >= self._rescan_due:
+        now, schedule = time.monotonic(), self._schedule
+        if now >= schedule.rescan_due:
             self._learn_names()
             self._pass(thorough=True)
             self._rescan()
-        elif now >= self._pass_due or (self._asked and now >= self._rested_at):
+        elif now >= schedule.pass_due:
             self._pass()
         if self._feed:
             pids, lost = self._feed.drain()
             if pids:
-                earned = max(self._feed_due, now - _PROMPT_WAKES * _BATCH_SECONDS)
-                self._feed_due = min(earned, now) + _BATCH_SECONDS
+                schedule.took_events(now)
             if not self.matcher.notice(pids) or lost:
-                self._rescan_due = min(self._rescan_due, now + _RESCAN_AFTER_LOSS)
+                schedule.lost_events(now)
         may_go_on = self.matcher.work()
-        self._asked |= self.matcher.take_moved()
-        due = min(self._pass_due, self._rescan_due, self._rested_at if self._asked else self._pass_due)
+        if self.matcher.take_moved():
+            schedule.asked = True
+        due = min(schedule.pass_due, schedule.rescan_due)
         timeout = (0.0 if may_go_on else _ALLOWANCE_WAIT) if self.matcher.waiting else due - time.monotonic()
         poll = select.poll()
         poll.register(self._wakeup, select.POLLIN)
-        if (batching := self._feed_due - time.monotonic()) > 0:
+        if (batching := schedule.events_due - time.monotonic()) > 0:
             timeout = min(timeout, batching)
         elif self._feed and not self.matcher.waiting:
             poll.register(self._feed, select.POLLIN)

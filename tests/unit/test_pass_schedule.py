@@ -1,0 +1,44 @@
+"""The reconciler's timing, on a made-up clock."""
+
+import pytest
+
+from colod.daemon.pass_schedule import PASS_SECONDS, PassSchedule
+
+
+def passes_in(seconds, cost, asks):
+    schedule, now, count = PassSchedule(), 0.0, 0
+    while (now := max(now, schedule.pass_due)) < seconds:
+        now, count = now + cost, count + 1
+        schedule.passed(now, cost)
+        schedule.asked = asks
+    return count
+
+
+def test_at_rest_a_pass_comes_every_two_seconds():
+    assert passes_in(60, 0.001, asks=False) == 30
+
+
+@pytest.mark.parametrize("cost", [0.001, 0.02, 0.15])
+def test_constant_asking_takes_under_a_tenth_of_a_cpu(cost):
+    assert 0.08 < passes_in(60, cost, asks=True) * cost / 60 < 0.1
+
+
+def test_a_costly_pass_does_not_put_off_the_regular_one():
+    schedule = PassSchedule(asked=True)
+    schedule.passed(100.0, cost=5.0)
+    assert schedule.pass_due == 100.0 + PASS_SECONDS
+
+
+def test_a_few_process_events_are_taken_at_once_and_a_storm_in_batches():
+    schedule, now, times = PassSchedule(), 100.0, []
+    while (now := max(now, schedule.events_due)) < 110:
+        schedule.took_events(now)
+        times.append(now)
+    assert times.count(100.0) >= 50 and len(times) == pytest.approx(50 + 10 / 0.02, abs=2)
+
+
+def test_lost_events_bring_the_rescan_forward_and_never_put_it_off():
+    schedule = PassSchedule(rescan_due=130.0)
+    for now in (100.0, 100.5):
+        schedule.lost_events(now)
+    assert schedule.rescan_due == 101.0
