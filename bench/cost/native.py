@@ -2,6 +2,7 @@
 
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from contextlib import closing
@@ -23,6 +24,12 @@ SOAK_ROWS = 8
 ROUND_SECONDS = 0.5
 
 
+class _Namespaced(NetColod):
+    def command(self, *flags: str) -> list[str]:
+        launcher = [sys.executable, "-m", "bench.cost.in_namespace", str(self.namespace.pid)]
+        return [*launcher, "--config", str(self.config), *flags]
+
+
 def _took(work: Callable[[], object]) -> float:
     began = time.monotonic()
     work()
@@ -38,13 +45,15 @@ def _require_libbpf(colod: Colod) -> None:
 def steady(scene: Scene, seconds: int) -> None:
     with (
         closing(Network().connect()) as network,
-        closing(NetColod(network.host, forced=_CPU_AND_NET)) as colod,
+        closing(_Namespaced(network.host, forced=_CPU_AND_NET)) as colod,
     ):
         start = _took(lambda: colod.start(_LINK + scene.config(colod)))
         pid = colod.process.pid
         scene.fill(colod)
         _require_libbpf(colod)
         until(colod.side)
+        if problems := colod.status()["problems"]:
+            raise SystemExit(f"colod has problems: {problems}")
         time.sleep(SETTLE_SECONDS)
         before = colod.feature("cpu")["alarm_cuts"]
         used = meter.percent(pid, seconds)

@@ -192,7 +192,9 @@ class ReconcilerThread:
         self.uids = {user: self.uids[user] for user in users if user in self.uids} | resolve_users(users)
         self._rules = Rules(self._config, self.uids, {r.exe: os.path.realpath(r.exe) for r in rules if r.exe})
 
-    def _pass(self, thorough: bool = False) -> None:
+    def _pass(self, thorough: bool = False, settled: bool = False) -> None:
+        """`settled`: it is made only for safety's sake."""
+        asked, before = self._schedule.asked or not settled, self.reconciler.host
         self._schedule.asked, cost = False, time.thread_time()
         self.reconciler.reconcile(self._config, thorough)
         if self.reconciler.moved:
@@ -200,8 +202,8 @@ class ReconcilerThread:
         self.matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         if self._fast_matcher and not self._stopping:
             self._fast_matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
-        self._pause.expire()
-        self._schedule.passed(time.monotonic(), time.thread_time() - cost)
+        changed = asked or self.reconciler.host is not before
+        self._schedule.passed(time.monotonic(), time.thread_time() - cost, changed)
 
     def _rescan(self) -> None:
         self.feed_problem = None
@@ -236,12 +238,15 @@ class ReconcilerThread:
     def _turn(self) -> None:
         self._answer_calls()
         now, schedule = time.monotonic(), self._schedule
-        if now >= schedule.rescan_due:
-            self._learn_names()
-            self._pass(thorough=True)
-            self._rescan()
-        elif now >= schedule.pass_due:
-            self._pass()
+        if now >= min(schedule.rescan_due, schedule.pass_due):
+            settled = self.reconciler.is_settled()
+            if now >= schedule.rescan_due:
+                self._learn_names()
+                self._pass(schedule.checks_all(now, settled), settled)
+                self._rescan()
+            elif not schedule.skips_pass(now, settled):
+                self._pass(settled=settled)
+        self._pause.expire()
         if self._feed:
             pids, lost = self._feed.drain()
             if pids:

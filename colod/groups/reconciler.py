@@ -20,6 +20,7 @@ from colod.groups.members.survey import Surveyor
 from colod.groups.members.timers import Timers
 from colod.groups.refused_quotas import RefusedQuotas
 from colod.host.cgroups.listings import Listings
+from colod.host.kernel import cpus
 from colod.host.machine import cgroup_support, describe_machine
 from colod.model.layout import Cgroup, HostState, JobKind, Layout, Reservations
 from colod.model.standing import CgroupControllers, Deferred, Standing
@@ -119,6 +120,16 @@ class Reconciler:
             self._refused.complete(host)
             self._note_drift()
         self.problems = problems + self._misplaced + list(filter(None, [self.timers.problem]))
+
+    def is_settled(self) -> bool:
+        """Whether the kernel has announced no change since the last pass, and nothing is being polled for."""
+        host, actuator, standing = self.host, self._context.actuator, self._standing
+        self._sessions.take_births()
+        failing = self.problems or actuator.properties.problems or actuator.values.problems()
+        polled = self.deferred or standing.idle_tasks or standing.idle_io or host.cores.reserved
+        if failing or polled or any(group.cpu_burst for group in host.config.groups.values()):
+            return False
+        return self._listings.is_current() and cpus.online() == self._reserver.topology.online
 
     def _follow_units(self, host: HostState, strays: list[Cgroup]) -> list[str]:
         """Deals with the places that systemd has put work in, where those are not its group's."""

@@ -88,7 +88,9 @@ def test_a_job_is_listed_while_it_runs_and_its_cgroup_goes_after_it(passes):
     passes.make(ETL)
     child, job = passes.start_job("etl")
     assert passes.make()["etl"].jobs == (job,)
+    until(lambda: passes.make() and passes.reconciler.is_settled())
     passes.colod.end(child)
+    until(lambda: not passes.reconciler.is_settled())
     until(lambda: passes.make()["etl"].jobs == ())
     assert not kernel.directory("cpu", job.cgroup.path).exists() and passes.jobs.records() == []
 

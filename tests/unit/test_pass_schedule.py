@@ -9,12 +9,12 @@ def passes_in(seconds, cost, asks):
     schedule, now, count = PassSchedule(), 0.0, 0
     while (now := max(now, schedule.pass_due)) < seconds:
         now, count = now + cost, count + 1
-        schedule.passed(now, cost)
+        schedule.passed(now, cost, changed=asks)
         schedule.asked = asks
     return count
 
 
-def test_at_rest_a_pass_comes_every_two_seconds():
+def test_a_pass_is_due_every_two_seconds():
     assert passes_in(60, 0.001, asks=False) == 30
 
 
@@ -25,8 +25,29 @@ def test_constant_asking_takes_under_a_tenth_of_a_cpu(cost):
 
 def test_a_costly_pass_does_not_put_off_the_regular_one():
     schedule = PassSchedule(asked=True)
-    schedule.passed(100.0, cost=5.0)
+    schedule.passed(100.0, cost=5.0, changed=True)
     assert schedule.pass_due == 100.0 + PASS_SECONDS
+
+
+def times_of_passes(settled, changes=()):
+    schedule, now, times = PassSchedule(), 0.0, []
+    while (now := schedule.pass_due) < 40:
+        if not schedule.skips_pass(now, settled and now not in changes):
+            schedule.passed(now, 0.0, changed=now in changes)
+            times.append(now)
+    return times
+
+
+def test_passes_are_left_out_only_while_it_is_calm_and_for_ten_seconds_at_most():
+    assert times_of_passes(settled=True, changes=(0, 18)) == [0, 2, 4, 14, 18, 20, 22, 32]
+    assert times_of_passes(settled=False) == [*range(0, 40, 2)]
+    assert not PassSchedule(asked=True, _passed_at=99.0).skips_pass(100.0, settled=True)
+
+
+def test_every_fourth_rescan_is_thorough_even_while_it_is_calm():
+    schedule = PassSchedule()
+    assert [schedule.checks_all(30.0 * n, settled=True) for n in range(4)] == [False, False, False, True]
+    assert schedule.checks_all(120.0, settled=False)
 
 
 def test_a_few_process_events_are_taken_at_once_and_a_storm_in_batches():

@@ -23,7 +23,7 @@ from colod.model.settings import NET_CLASS
 from colod.model.status import Problem
 from colod.worker import Worker
 
-_STEP_SECONDS = 0.9
+_STEP_SECONDS = 1.9
 _MEMBERS_SECONDS, _LONGEST_REST = 3.0, 10.0
 # A look at the members waits this many times the cost of the last, so that it cannot fill a CPU.
 _REST_WHEN_CHANGED, _REST_OTHERWISE = 20, 500

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from colod.apply.net.rtnl import Rtnl
 
 # A survey follows each change that the kernel announces, but no faster than the first of these.
-_SOONEST_SECONDS, _SURVEY_SECONDS = 1.0, 10.0
+_SOONEST_SECONDS, _SURVEY_SECONDS = 1.0, 20.0
 _RETRY_SECONDS = 10.0
 
 

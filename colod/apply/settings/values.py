@@ -19,8 +19,8 @@ from colod.worker import Worker
 
 V = TypeVar("V")
 
-# How many values are read back in a second, besides those of top-level cgroups: moving ones, and standing ones.
-_MOVING_READS, _STANDING_READS = 160, 10
+# How many values are read back in a second: moving ones, standing ones of top-level cgroups, and any standing ones.
+_READS = 160, 3, 5
 
 
 class Values:
@@ -36,11 +36,8 @@ class Values:
         self._open(filter(None, (named(record.name) for record in journal.all(ValueRecord))))
         self._wants: dict[str, dict[Setting[Any], dict[str, Want]]] = {}
         self._lock = threading.Lock()
-        self._moving, self._standing = (
-            Turns[tuple[Setting[Any], str]](n) for n in (_MOVING_READS, _STANDING_READS)
-        )
+        self._moving, self._tops, self._standing = (Turns[tuple[Setting[Any], str]](n) for n in _READS)
         self._in_turns: Mapping[str, object] = {}  # the wants that those were made from
-        self._tops: list[tuple[Setting[Any], str]] = []
 
     def _open(self, settings: Iterable[Setting[Any]]) -> None:
         if missing := [setting for setting in settings if setting not in self._channels]:
@@ -60,8 +57,6 @@ class Values:
             self._open(new)
             old = self._wants.get(source, {})
             self._wants = self._wants | {source: new}
-        if source == STANDING:
-            self._tops = [(setting, path) for setting in new for path in new[setting] if path.count("/") == 1]
         # Settings that are given up go first, since one of them may be what blocks another.
         involved = (setting for setting in self._channels if setting in new or setting in old)
         for setting in sorted(involved, key=lambda setting: setting in new):
@@ -74,11 +69,12 @@ class Values:
         """One tick's share of reading back. It skips a setting that another thread is busy with."""
         if (wants := self._wants) is not self._in_turns:
             if wants.get(STANDING) is not self._in_turns.get(STANDING):
-                self._standing.follow(_places(wants[STANDING]))
+                self._standing.follow(places := _places(wants[STANDING]))
+                self._tops.follow(place for place in places if place[1].count("/") == 1)
             self._moving.follow(place for name in wants.keys() - {STANDING} for place in _places(wants[name]))
             self._in_turns = wants
         due: dict[Setting[Any], set[str]] = {}
-        for setting, path in (*self._tops, *self._moving.take(now), *self._standing.take(now)):
+        for setting, path in (*self._tops.take(now), *self._moving.take(now), *self._standing.take(now)):
             due.setdefault(setting, set()).add(path)
         for setting, paths in due.items():
             channel = self._channels[setting]

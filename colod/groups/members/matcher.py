@@ -84,15 +84,25 @@ class Matcher:
     def rescan(self) -> None:
         self.problems = {}
         self._reported = {seen for seen in self._reported if psutil.pid_exists(seen[0])}
-        alive = OrderedDict.fromkeys(sorted(set(psutil.pids()) - self._placed()) if self._rules else ())
+        alive = OrderedDict.fromkeys(sorted(self._worth_a_look()) if self._rules else ())
         # Those that were waiting keep their place, so that a flood of new processes starves nobody.
         self._pending = OrderedDict.fromkeys(pid for pid in self._pending if pid in alive) | alive
 
-    def _placed(self) -> set[int]:
-        """The processes of jobs that no rule made. One list for each job is cheaper than a look at each process."""
-        jobs = (job for group in self._host.layout.groups.values() for job in group.jobs)
-        ours = (job for job in jobs if job.kind is not JobKind.MATCH and self._group_of(job.cgroup.path))
-        return {pid for job in ours for pid in self._jobs.pids(job)}
+    def _worth_a_look(self) -> set[int]:
+        """One list for each job, and one link for each other process, are cheaper than examining them all."""
+        placed: set[int] = set()
+        by_rule = {pid for each in self._adoptions.all() for pid in self._jobs.pids_at(each.cgroup.path)}
+        for job in (job for group in self._host.layout.groups.values() for job in group.jobs):
+            if job.kind is JobKind.MATCH:
+                by_rule.update(self._jobs.pids(job))
+            elif self._group_of(job.cgroup.path):
+                placed.update(self._jobs.pids(job))
+        return (by_rule | set(filter(self._may_match, set(psutil.pids()) - placed - by_rule))) - placed
+
+    def _may_match(self, pid: int) -> bool:
+        with suppress(OSError):
+            return self._rules.may_claim(process.exe(pid))
+        return True
 
     def review(self) -> None:
         """Dissolves each matched job that the config no longer claims."""

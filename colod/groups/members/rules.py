@@ -89,9 +89,15 @@ class Rules:
         if not self._names_programs:
             return self._groups
         try:
-            exe = facts.exe
+            return self._for_program(facts.exe, inherited)
         except OSError:
             return self._groups
+
+    def may_claim(self, exe: str) -> bool:
+        """Whether any rule could match a process that runs this program."""
+        return not self._names_programs or bool(self._for_program(exe, None))
+
+    def _for_program(self, exe: str, inherited: str | None) -> list[tuple[str, Group]]:
         if (found := self._by_program.get((exe, inherited))) is None:
             found = [
                 (name, group)

@@ -89,6 +89,9 @@ class Sessions:
         elif wanted and not self._feed:
             with suppress(OSError):  # living parents still tell
                 self._feed = ProcessEvents(changes=False)
+        self.take_births()
+
+    def take_births(self) -> None:
         for child, parent in self._feed.births() if self._feed else ():
             self._parents.pop(child, None)
             self._parents[child] = parent

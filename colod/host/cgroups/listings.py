@@ -31,6 +31,12 @@ class Listings:
         else:
             self._drop([file for file, e in self._entries.items() if e.watch is None or e.watch in ended])
 
+    def is_current(self) -> bool:
+        """Whether nothing that it remembers has changed. v1 does not announce that a cgroup has emptied."""
+        known = len(self._entries)
+        self.catch_up()
+        return not self._tree.v1 and len(self._entries) == known
+
     def forget(self) -> None:
         self._drop(list(self._entries))
 

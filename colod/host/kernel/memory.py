@@ -10,7 +10,7 @@ from colod.host.kernel import files
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
-_MEMINFO = re.compile(r"^(Mem\w+|SwapFree|Shmem|Huge\w+): +(\d+)", re.MULTILINE)
+_MEMINFO = re.compile(r"\n(Mem\w+|SwapFree|Shmem|Huge\w+): +(\d+)")
 _ARC = re.compile(r"^(size|c_min) +\d+ +(\d+)", re.MULTILINE)
 _VMSTAT = re.compile(r"\n(pgscan_kswapd|pgscan_direct|workingset_refault\w*|oom_kill) (\d+)")
 _PER_CPU = re.compile(r"^ +count: +(\d+)", re.MULTILINE)
@@ -39,7 +39,7 @@ class Vmstat(NamedTuple):
 
 
 def meminfo(proc: str = "/proc") -> Meminfo:
-    kib = {name: int(value) for name, value in _MEMINFO.findall(files.read(f"{proc}/meminfo"))}
+    kib = {name: int(value) for name, value in _MEMINFO.findall("\n" + files.read(f"{proc}/meminfo"))}
     huge = kib.get("Hugetlb", kib.get("HugePages_Total", 0) * kib.get("Hugepagesize", 0))
     usable = (kib["MemTotal"] - huge) * 1024
     available = min(usable, kib["MemAvailable"] * 1024 + _zfs_spare(proc))
