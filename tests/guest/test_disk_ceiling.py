@@ -95,14 +95,15 @@ def test_buffered_writes_are_limited_until_that_stalls_an_fsync(colod, guest):
         append_and_sync(f"{folder}/log")
         colod.run("etl", dirtier(f"{folder}/pile", 64)).wait()
         flusher = colod.run("etl", ["sync", f"{folder}/pile"])
-        settles(
-            lambda: disk.rates(lambda: disk.device_stat(drive), 2)[6] * 512 == approx(2 * MIB, rel=0.3), 15
-        )
-        # Here a commit does not wait for BE's data.
-        assert max(append_and_sync(f"{folder}/log") for _ in range(10)) < 3
-        assert flusher.poll() is None
-        colod.post("pause")
-        flusher.wait()
+        try:
+            written = disk.rates(lambda: disk.device_stat(drive), 12)[6] * 512
+            assert written == approx(2 * MIB, rel=0.3), colod.events("io.")
+            # Here a commit does not wait for BE's data.
+            assert max(append_and_sync(f"{folder}/log") for _ in range(10)) < 3
+            assert flusher.poll() is None
+        finally:
+            colod.post("pause")
+            flusher.wait()
     colod.post("resume")
     until(lambda: disk.limit(path, drive, "wbps") == 2 * MIB)
 

@@ -13,6 +13,7 @@ from colod.control.cpu.cpuset import CpuChoice
 from colod.core import shares
 from colod.core.readings.cpu import CpuUse
 from colod.model.codecs import Quota
+from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, GroupLayout, HostState
 from colod.model.settings import CPU_MAX, CPUSET, Want
 
@@ -105,7 +106,8 @@ def _takes_containers_on_v1(host: HostState, group: GroupLayout) -> bool:
 
 def _held(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
     """The cgroups that carry a group's quotas. On v1, only containers have one of their own inside the group's."""
-    others = any(not job.container and job.cgroup not in group.in_place for job in group.jobs)
+    # A container's cgroup is there before its engine lists it, and that is when it gets its --cpus.
+    others = any(not engine_made(job.cgroup.path) and job.cgroup not in group.in_place for job in group.jobs)
     if others or not _takes_containers_on_v1(host, group):
         return group.cgroups
     return tuple(dict.fromkeys((*group.in_place, *(job.cgroup for job in group.jobs))))

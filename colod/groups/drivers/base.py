@@ -6,7 +6,7 @@ limits that the job had where it came from.
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from functools import cache
 
@@ -159,10 +159,18 @@ class Driver(ABC):
             now, primary = self.cgroups.locate(pid), self.cgroups.primary
             for tree in self.cgroups.trees:
                 if tree != primary and self.is_ours(now.get(tree.key, "/")):
-                    _send_back(tree, origin, pid)
+                    self._send_back(tree, origin, pid)
             # The primary goes last: after a kill, only what is still in it is found again.
             if self.is_ours(now.get(primary.key, "/")) and not _put(primary, origin.get(primary.key), pid):
                 self.to_fallback_scope(pid, properties)
+
+    def home(self, tree: Tree, origin: Mapping[str, str]) -> str:
+        """Where a process from `origin` would be now in one hierarchy, had it not been moved."""
+        return origin.get(tree.key, "/")
+
+    def _send_back(self, tree: Tree, origin: dict[str, str], pid: int) -> None:
+        if not _put(tree, self.home(tree, origin), pid):
+            _put(tree, "/", pid)
 
     def align(self, top: Cgroup, jobs: dict[str, dict[str, str]], controllers: frozenset[str]) -> list[str]:
         """Puts jobs (paths, with their origins) in the v1 hierarchies that are wanted, and takes them out of others.
@@ -191,7 +199,7 @@ class Driver(ABC):
                         continue
                     if tree not in wanted:
                         if pid in inside:
-                            _send_back(tree, origin, pid)
+                            self._send_back(tree, origin, pid)
                     elif pid not in inside and (problem := self._join(tree, levels, pid)):
                         problems.append(problem)
             if tree not in wanted:
@@ -259,11 +267,6 @@ def _put(tree: Tree, path: str | None, pid: int) -> bool:
     except OSError:
         return False
     return True
-
-
-def _send_back(tree: Tree, origin: dict[str, str], pid: int) -> None:
-    if not _put(tree, origin.get(tree.key), pid):
-        _put(tree, "/", pid)
 
 
 def _move_refused(pid: int, path: str, error: OSError) -> ColodError:

@@ -1,7 +1,7 @@
 """The driver for systemd hosts: tops and groups are slices, and jobs are scopes."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from colod.apply.journal import Journal
@@ -12,7 +12,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
 from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
 from colod.model.containers import engine_made
-from colod.model.layout import Cgroup, JobKind, is_copy
+from colod.model.layout import Cgroup, JobKind, is_copy, is_within, lineage
 from colod.model.restrictions import Restrictions
 from colod.model.settings import UINT64_MAX, Property
 
@@ -74,6 +74,13 @@ class SystemdDriver(Driver):
 
     def leaves(self, tree: Tree) -> bool:
         return not tree.v1 or bool(tree.controllers & _SYSTEMDS_OWN)
+
+    def home(self, tree: Tree, origin: Mapping[str, str]) -> str:
+        """On v1, a unit gets its cgroup under a controller only with its first limit, which may come after the move."""
+        then, unit = origin.get(tree.key, "/"), origin.get(self.cgroups.primary.key, "/")
+        if not (tree.v1 and self.leaves(tree) and is_within(unit, then)):
+            return then
+        return next((level for level in reversed(lineage(unit)) if tree.has(level)), then)
 
     def job_name(self, kind: JobKind, tag: str) -> str:
         return f"{self.prefix}-{kind}-{tag}.scope"

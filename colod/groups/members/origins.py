@@ -62,7 +62,7 @@ class Origins:
     def limits(self, origin: Origin) -> Inheritance:
         found: dict[str, dict[Setting[Any], Any]] = {}
         for tree in filter(self._driver.leaves, self._cgroups.trees):
-            for level in self._levels(origin.get(tree.key, "/")):
+            for level in self._levels(self._driver.home(tree, origin)):
                 found.setdefault(level, {}).update(self._limits_in(tree, level))
         own = Restrictions()
         for limits in found.values():

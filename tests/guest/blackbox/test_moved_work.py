@@ -104,14 +104,13 @@ def test_jobs_from_one_unit_share_its_limits_and_those_of_its_slice_as_they_chan
     joined(service, *pids)
 
     def shared(controller, read):
-        (found,) = {tightest(pid, controller, read) for pid in pids}
-        return found[0]
+        first, second = (tightest(pid, controller, read) for pid in pids)
+        assert first == second
+        return first[0]
 
     assert (shared("memory", kernel.memory_limit), shared("pids", tasks_limit)) == (120 * MIB, 40)
     systemctl("set-property", "--runtime", "host", "MemoryMax=150M", "CPUQuota=30%")
-    until(
-        lambda: shared("memory", kernel.memory_limit) == 150 * MIB and kernel.effective_quota(pids[0]) <= 0.3
-    )
+    until(lambda: (shared("memory", kernel.memory_limit), shared("cpu", kernel.quota)) == (150 * MIB, 0.3))
 
     # None of that depends on colod.
     systemctl("stop", "colod")

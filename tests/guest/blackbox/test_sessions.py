@@ -81,6 +81,7 @@ def test_other_work_under_su_and_the_units_that_a_job_starts_stay_separate(servi
     units.start("load.service", f'/usr/bin/systemd-run --wait --collect --unit=apart /bin/sh -c "{SU}; :"')
     try:
         pid = sleeper()
+        until(lambda: service.group("etl")["job_count"])
         holds(lambda: service.group_of(pid) is None and service.group("etl")["job_count"] == 1, seconds=5)
         assert "session" in kernel.cgroup_of(pid)
     finally:

@@ -42,6 +42,7 @@ def test_a_unit_that_leaves_processes_behind_keeps_its_class_and_its_own_quota(s
         settles(lambda: is_idle("runner") and kernel.effective_quota(show("runner", "MainPID")) <= 0.5)
     finally:
         systemctl("kill", "--signal=KILL", "runner")
+    until(lambda: not show("runner", "ControlGroup"))
     systemctl("restart", "runner")
     until(lambda: "anchor" not in systemctl("list-units", "--state=active"))
     systemctl("kill", "--signal=KILL", "runner")
