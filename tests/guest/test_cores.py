@@ -210,7 +210,7 @@ def test_a_unit_outside_its_slice_is_degraded_until_it_restarts_with_the_drop_in
     for name in ("crunch", "nightly"):
         assert kernel.cgroup_of(int(show(name, "MainPID"))).startswith(colod.group("batch")["cgroup"])
     is_in_state(colod, "active")
-    until(lambda: colod.get("drop-ins") == {"units": []})
+    until(lambda: colod.get("drop-ins") == {"units": [], "kept": []})
 
     assert colod.ctl("drop-ins", "--remove").returncode == 0
     assert not list(Path("/etc/systemd/system").glob("*/90-colod*"))

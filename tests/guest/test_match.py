@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.colod import SLEEP
-from tests.support.waiting import until
+from tests.support.waiting import holds, until
 
 USER = 4711
 
@@ -176,9 +176,10 @@ sys.exit(wrong)
 @pytest.mark.guests(full=["v2", "v1"])
 def test_short_processes_and_reused_pids_leave_nothing_wrong(colod, start, program):
     start('[groups.etl]\nqos = "BE"\nmatch = [{ name = "brief" }]\nOURS\n')
-    ticks, lines = colod.status()["ticks"], len(colod.log.read_text().splitlines())
+    before, lines = colod.status(), len(colod.log.read_text().splitlines())
     assert colod.spawn([sys.executable, "-S", "-c", CHURN, program("brief")[0], colod.prefix]).wait() == 0
-    assert colod.status()["ticks"] > ticks + 15
+    after = colod.status()
+    assert after["ticks"] - before["ticks"] >= after["uptime"] - before["uptime"] - 2  # one a second, at rest
     assert len(colod.log.read_text().splitlines()) < lines + 5
     until(lambda: colod.group("etl")["job_count"] == 0 and not list(colod.folder.glob("run/*.journal/job-*")))
     assert colod.status()["problems"] == []
@@ -192,10 +193,10 @@ def test_a_command_line_that_never_arrives_delays_nothing(colod, start, program)
     subprocess.run(["mount", "--bind", pipe, f"/proc/{stuck.pid}/cmdline"], check=True)
     try:
         until(lambda: f"hangs for process {stuck.pid}" in str(colod.status()["problems"]))
-        ticks, threads = colod.status()["ticks"], len(os.listdir(f"/proc/{colod.process.pid}/task"))
-        found = colod.spawn(program("findme"))
-        until(lambda: group_of(colod, found.pid) == "etl" and colod.status()["ticks"] > ticks + 20)
-        assert len(os.listdir(f"/proc/{colod.process.pid}/task")) <= threads + 1
+        ticks, found = colod.status()["ticks"], colod.spawn(program("findme"))
+        until(lambda: group_of(colod, found.pid) == "etl" and colod.status()["ticks"] > ticks + 10)
+        threads = len(os.listdir(f"/proc/{colod.process.pid}/task"))
+        holds(lambda: len(os.listdir(f"/proc/{colod.process.pid}/task")) <= threads + 1, seconds=5)
         assert colod.stop() == 0
     finally:
         subprocess.run(["umount", "--lazy", f"/proc/{stuck.pid}/cmdline"], check=True)

@@ -171,11 +171,15 @@ def test_a_cpuset_that_a_kill_left_empty_is_finished(colod):
 @pytest.mark.guests(full=["v2", "v1"])
 @pytest.mark.parametrize("driver", ["systemd", "cgroupfs"])
 def test_a_purge_sends_a_job_back_only_if_its_old_cgroup_has_room(colod, units, driver):
-    main, home = (
-        units.start("small.service", "/bin/sleep 1000", "MemoryMax=40M", "TasksMax=8"),
-        "/system.slice/small.service",
+    home, script = "/system.slice/small.service", colod.folder / "script"
+    script.write_text(
+        "exec 3>/dev/shm/small; rm /dev/shm/small; head -c 25M /dev/zero >&3\n"
+        + "sleep 1000 &\n" * 3
+        + "wait\n"
     )
-    forker = ["sh", "-c", "read _; for n in 1 2 3 4 5 6 7 8 9; do sleep 1000 & done; echo; wait"]
+    main = units.start("small.service", f"/bin/sh {script}", "MemoryMax=40M", "TasksMax=8")
+    until(lambda: kernel.read(home, "pids.current") == "4")
+    forker = ["sh", "-c", "read _; for n in 1 2 3 4; do sleep 1000 & done; echo; wait"]
     modest, fat, many = (colod.spawn(command, user=4711, **PIPES) for command in (SLEEP, HOG, forker))
     for job in (modest, fat, many):
         for mount in kernel.mounts():
@@ -184,7 +188,7 @@ def test_a_purge_sends_a_job_back_only_if_its_old_cgroup_has_room(colod, units, 
     rules = 'match = [{ user = 4711 }]\ntake_from = ["*"]\ntasks_limit = 100\n'
     colod.start(f'[daemon]\ndriver = "{driver}"\n{CPU}[net]\nenabled = false\n{GROUP}{rules}')
     until(lambda: colod.group("etl")["job_count"] == 3)
-    Hog(fat).do("hold", 60)
+    Hog(fat).do("hold", 20)
     Hog(many).do("fork")
     colod.stop()
 

@@ -9,7 +9,7 @@ from colod.control.net.backlog import BacklogDrop
 from colod.control.net.ceiling import LinkCeiling
 from colod.control.net.desired import Counting, LinkLimits, Queueing
 from colod.control.net.kinds import classified, marks
-from colod.control.net.plan import LinkPlan, plan, rate_text
+from colod.control.net.plan import Band, LinkPlan, plan, rate_text
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note, act_note
 from colod.core.laws import remembered
 from colod.core.readings.links import Link, Side, Traffic, Way
@@ -25,6 +25,7 @@ _EVENT_SHARE, _EVENT_SECONDS = 0.05, 1.0
 
 
 class SideState(NamedTuple):
+    band: Band
     ceiling: LinkCeiling
     backlog: BacklogDrop
     active_at: float  # when BE last used it
@@ -111,6 +112,7 @@ def _step(
     old: SideState | None, config: Config, link: LinkPlan, way: Way, traffic: Traffic, told: list[Note]
 ) -> SideState:
     band, now = link.bands[way], traffic.time
+    old = old if old and old.band == band else None  # with another rate or band, the ceiling starts anew
     new = ceiling.step(old.ceiling if old else None, config.net, band, traffic)
     drop = old.backlog if old else BacklogDrop()
     if way is Way.EGRESS:
@@ -118,7 +120,7 @@ def _step(
     active_at = old.active_at if old and traffic.be < new.rate * _ACTIVE_SHARE else now
     then, before = old.told if old else (now, band.rate)
     if old and (now - then < _EVENT_SECONDS or abs(new.rate - before) < band.rate * _EVENT_SHARE):
-        return SideState(new, drop, active_at, old.told)
+        return SideState(band, new, drop, active_at, old.told)
     verb, past = ("cut", "cut") if new.rate <= before else ("raise", "raised")
     told.append(
         act_note(
@@ -136,4 +138,4 @@ def _step(
             be_used=round(traffic.be),
         )
     )
-    return SideState(new, drop, active_at, (now, new.rate))
+    return SideState(band, new, drop, active_at, (now, new.rate))

@@ -186,12 +186,15 @@ def test_a_limit_that_is_added_to_a_unit_file_takes_effect(service, units):
     path = "/system.slice/host.service"
     units.start("host.service", "/bin/sleep 1000")
     service.use('[groups.etl]\nqos = "BE"\nunits = ["host"]\n')
-    backstop = until(lambda: show("host", "MemoryMax") != "infinity" and kernel.memory_limit(path))
-    for directives, limit in ((["MemoryMax=70M"], 70 * MIB), ([], backstop), (["MemoryMax=80M"], 80 * MIB)):
-        units.define("host.service", "/bin/sleep 1000", *directives)
+    until(lambda: show("host", "MemoryMax") != "infinity")
+    # Without a limit of its own, it has the backstop; on v1, the moving ceiling.
+    for own, least, most in ((["MemoryMax=70M"], 70, 70), ([], 200, 1024), (["MemoryMax=80M"], 80, 80)):
+        units.define("host.service", "/bin/sleep 1000", *own)
         systemctl("daemon-reload")
         settles(
-            lambda limit=limit: kernel.memory_limit(path) == limit and kernel.read(path, "cpu.idle") == "1"
+            lambda least=least, most=most: (
+                least <= kernel.memory_limit(path) / MIB <= most and kernel.read(path, "cpu.idle") == "1"
+            )
         )
     service.use()
     settles(lambda: kernel.memory_limit(path) == 80 * MIB)

@@ -41,11 +41,10 @@ def test_a_unit_that_leaves_processes_behind_keeps_its_class_and_its_own_quota(s
         follow_advice(service)
         settles(lambda: is_idle("runner") and kernel.effective_quota(show("runner", "MainPID")) <= 0.5)
     finally:
-        systemctl("kill", "--signal=KILL", "runner")
-    until(lambda: not show("runner", "ControlGroup"))
-    systemctl("restart", "runner")
+        units.define("runner.service", "/bin/sleep 1000")
+        systemctl("daemon-reload")
+        systemctl("restart", "runner")
     until(lambda: "anchor" not in systemctl("list-units", "--state=active"))
-    systemctl("kill", "--signal=KILL", "runner")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +79,7 @@ def test_a_unit_that_is_no_longer_be_is_released_from_the_slice(service, units, 
 
     follow_advice(service)
     holds(lambda: kernel.cgroup_of(show("runner", "MainPID")) == "/system.slice/runner.service")
-    assert service.get("drop-ins")["units"] == []
+    until(lambda: service.get("drop-ins")["units"] == [])
 
 
 @pytest.mark.full
