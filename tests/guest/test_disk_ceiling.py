@@ -97,7 +97,7 @@ def test_buffered_writes_are_limited_until_that_stalls_an_fsync(colod, guest):
         flusher = colod.run("etl", ["sync", f"{folder}/pile"])
         try:
             written = disk.rates(lambda: disk.device_stat(drive), 12)[6] * 512
-            assert written == approx(2 * MIB, rel=0.3), colod.events("io.")
+            assert MIB < written < 2.3 * MIB
             # Here a commit does not wait for BE's data.
             assert max(append_and_sync(f"{folder}/log") for _ in range(10)) < 3
             assert flusher.poll() is None

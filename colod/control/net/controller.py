@@ -82,11 +82,9 @@ class NetController(Controller[NetState]):
         for each in plans_for(inputs.host, snapshot.links)[0] if snapshot.traffic is not None else ():
             for way in each.bands if not snapshot.hooked or each.link.index in snapshot.hooked.links else ():
                 side = Side(each.link.index, way)
-                if (
-                    new := _step(state.get(side), config, each, way, traffic[side], told)
-                    if side in traffic
-                    else state.get(side)
-                ):
+                old = state.get(side)
+                old = old if old and old.band == each.bands[way] else None  # another rate starts anew
+                if new := _step(old, config, each, way, traffic[side], told) if side in traffic else old:
                     sides[side] = new
                     ceilings.append(
                         Ceiling(
@@ -112,7 +110,6 @@ def _step(
     old: SideState | None, config: Config, link: LinkPlan, way: Way, traffic: Traffic, told: list[Note]
 ) -> SideState:
     band, now = link.bands[way], traffic.time
-    old = old if old and old.band == band else None  # with another rate or band, the ceiling starts anew
     new = ceiling.step(old.ceiling if old else None, config.net, band, traffic)
     drop = old.backlog if old else BacklogDrop()
     if way is Way.EGRESS:
