@@ -5,7 +5,6 @@ import os
 import time
 
 import pytest
-from pytest import approx
 
 from tests.lab.drive import spare_drive_held
 from tests.support import disk, kernel

@@ -121,7 +121,11 @@ def test_a_bond_changes_speed_and_a_vlan_is_shaped_by_name(network, colod, traff
 
     add(*(f"eth{number}" for number in range(1, 10)))
     until(lambda: (colod.side() or {}).get("rate") == 100_000 * MBIT)
-    until(lambda: (side := colod.side()) and kernel_ceiling(host, side["device"]) == pytest.approx(96e9, rel=0.02))
+    until(
+        lambda: (
+            (side := colod.side()) and kernel_ceiling(host, side["device"]) == pytest.approx(96e9, rel=0.02)
+        )
+    )
 
     for side in (host, network.peer):
         side.ip("link add link bond0 name vlan7 type vlan id 7")

@@ -53,7 +53,8 @@ def test_explain_on_units_then_a_full_restore_with_units_and_orphans_in_be(colod
     assert explain("shop")["why"][0]["rule"] == "groups.web.units[1]"
     assert "Slice=" in explain("sliced.service")["why"][0]["text"]
     assert "groups.etl.take_from does not name" in explain(kept)["why"][1]["text"]
-    until(lambda: limits(sliced).get("io.max") == (8 << 20, True) and "cpuset.cpus" in limits(sliced))
+    # It shares the group's limit with the unit in place.
+    until(lambda: limits(sliced).get("io.max") == (4 << 20, True) and "cpuset.cpus" in limits(sliced))
     assert limits(sliced)["pids.max"] == (77, True)
     assert limits("crunch")["memory.max"][0] == 64 << 20
     assert "cpu.max" not in limits("shop")

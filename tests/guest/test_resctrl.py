@@ -9,7 +9,7 @@ import pytest
 from tests.support import fuse, kernel
 from tests.support.colod import SLEEP, SPIN
 from tests.support.resctrl import AMD, INTEL, Resctrl
-from tests.support.waiting import settles, until
+from tests.support.waiting import holds, settles, until
 
 QUIET = "".join(f"[{table}]\nenabled = false\n" for table in ("memory", "evict", "io", "net"))
 GROUPS = '[probes]\nbackend = "schedstat"\n[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
@@ -120,17 +120,13 @@ def test_counters_move_the_share_and_calm_brings_it_back(mounts, colod):
         script.with_suffix(".new").write_text(f"web {cpi} {misses}")
         script.with_suffix(".new").replace(script)
 
-    def ticks(count):
-        end = colod.status()["ticks"] + count
-        until(lambda: colod.status()["ticks"] > end, timeout=90, every=0.5)
-
     counters(1.0, 0.001)
     program = [sys.executable, "-m", "tests.support.scripted_counters", str(script)]
     colod.command = lambda *flags: [*program, "--config", str(colod.config), *flags]
     colod.start(config(root, 'mode = "feedback"', 'calm = "1s"', "be = { cache_percent = 80 }"))
     colod.run("etl", SPIN)
     settles(lambda: tree.values.get(be) == each(INTEL, 0xFF, 100))
-    ticks(16)
+    holds(lambda: tree.values[be] == each(INTEL, 0xFF, 100), seconds=16)  # it learns from 12 windows
     counters(1.6, 0.003)
     until(lambda: tree.values[be]["L3"][0] < 0xFF)
     counters(1.0, 0.001)

@@ -1,6 +1,6 @@
 """The daemon, with counter windows from a file in place of the hardware's: scripted_counters.py FILE FLAG...
 
-The file holds a group's name, its CPI and its cache misses for each instruction. Each tick ends one window.
+The file holds a group's name, its CPI and its cache misses for each instruction. Each second ends one window.
 """
 
 import sys
