@@ -28,9 +28,8 @@ class Resource(StrEnum):
 class Harm(NamedTuple):
     service: str
     resource: Resource
-    value: (
-        float  # of CPU, a wait in microseconds; otherwise the share of the time stalled, or bytes refaulted
-    )
+    # Of CPU, a wait in microseconds. Otherwise the share of the time stalled, or bytes refaulted.
+    value: float
     mark: float  # what it may be
     evidence: Alarm | Shortfall | GroupReading
     job: Job | None = None  # the likeliest cause: the batch job that takes most of the resource

@@ -66,9 +66,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     demand: Demand | None = None
     disk_survey: DiskSurvey | None = None
     disks: dict[str, DiskSample] | None = None  # those that BE uses, by name
-    sleeps: tuple[float, ...] | None = (
-        None  # for how long each of the services' threads in state D has been so
-    )
+    sleeps: tuple[float, ...] | None = None  # seconds, of each service thread that is in state D
     links: dict[str, Link | None] | None = None  # those to manage, by name; None if there is no such link
     traffic: dict[Side, Traffic] | None = None
     quotas: Quotas | None = None
@@ -83,7 +81,6 @@ class Snapshot(msgspec.Struct, frozen=True):
     evictions: Evictions | None = None
     hooked: Hooked | None = None
     resctrl_groups: ResctrlGroups | None = None
-    vendor_files: dict[str, tuple[int, list[str]]] | None = (
-        None  # on how many cgroups each is set; the refusals
-    )
+    # On how many cgroups each is set, and the refusals.
+    vendor_files: dict[str, tuple[int, list[str]]] | None = None
     deferred: tuple[Deferred, ...] | None = None

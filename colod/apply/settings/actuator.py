@@ -108,7 +108,7 @@ class Actuator:
         for scores in self._journal.all(ScoreRecord):
             if not stays(scores.cgroup):
                 self.scores.restore(scores)
-        records = self._journal.all(PropertyRecord)
+        records = self.properties.records()
         with self._cpuset_switch(any(r.name == "AllowedCPUs" and stays(r.cgroup) for r in records)):
             for record in records:
                 try:

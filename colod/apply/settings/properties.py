@@ -34,9 +34,8 @@ class Properties:
         self._journal = journal
         self._confirmed: dict[tuple[str, str], tuple[Cgroup, object]] = {}
         self.problems: list[str] = []
-        self.most_units: int | None = (
-            None  # of others' making that one sync takes; the rest wait for the next
-        )
+        # How many units of others' making one sync takes. The rest wait for the next.
+        self.most_units: int | None = None
 
     def doubt(self, path: str | None = None) -> None:
         """Has the next sync ask systemd again, about one cgroup's unit or all."""
@@ -51,7 +50,7 @@ class Properties:
             merged[cgroup.path, item.name] = cgroup, item
         self._confirmed = {key: seen for key, seen in self._confirmed.items() if key in merged}
         changed, problems = False, []
-        for record in self._journal.all(PropertyRecord):
+        for record in self.records():
             if (record.cgroup.path, record.name) not in merged:
                 try:
                     changed |= self.restore(record)
@@ -71,6 +70,13 @@ class Properties:
                 problems.append(f"{cgroup.unit}: {error}")
         self.problems = problems
         return changed
+
+    def records(self) -> list[PropertyRecord]:
+        """In the order of restoring, with cpusets first.
+
+        Any change to a unit has systemd write its cpuset again, and unsetting that later would not widen it.
+        """
+        return sorted(self._journal.all(PropertyRecord), key=lambda each: not each.name.startswith("Allowed"))
 
     def _get(self, unit: str, name: str, load: bool) -> Any:
         """With `load`, also of a service that systemd has unloaded, which still has its runtime properties."""
