@@ -39,7 +39,7 @@ def hold(processes, expected):
 
 
 @pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.full)])
-@pytest.mark.guests("v2", "v1")
+@pytest.mark.guests("v2", full=["v1"])
 def test_fixed_limits_hold_are_repaired_and_go_with_colod(colod, guest, driver):
     drive = guest.spare_drive
     config = f'[daemon]\ndriver = "{driver}"\n{FIXED_ONLY}'

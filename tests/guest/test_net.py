@@ -57,7 +57,7 @@ def bond(network, *members):
         side.ip(*(f"link set {member} master bond0" for member in members))
 
 
-@pytest.mark.guests("v1", full=["v2", "v2-6.12"])
+@pytest.mark.guests(full=["v1", "v2", "v2-6.12"])
 def test_jobs_and_units_are_shaped_and_marked_on_a_vlan_over_a_bond(network, colod, units, traffic):
     bond(network, "eth0", "eth1")
     for side in (network.host, network.peer):

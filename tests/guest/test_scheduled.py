@@ -212,7 +212,7 @@ def define_report(units):
     units.install("report@.timer", "[Timer]\nOnActiveSec=1h\n")
 
 
-@pytest.mark.guests("v2", "v1", full=["hybrid", "v2-6.12"])
+@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12"])
 def test_a_timers_unit_is_limited_from_its_first_instruction_on_every_run(colod, units):
     runs, path = define_backup(colod, units), "/system.slice/backup.service"
     define_report(units)

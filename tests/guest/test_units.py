@@ -146,6 +146,7 @@ def test_a_slice_around_a_service_or_colod_is_never_be(colod, units):
     assert "init.scope is left alone" in notes
 
 
+@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12"])
 def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units):
     outside = units.start("outside.service", "/bin/sleep 1000")
     limits = 'cpu_limit = 1\nmemory_limit = "200M"\ntasks_limit = 50\npriority = "mid"\n'

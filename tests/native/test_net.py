@@ -227,6 +227,7 @@ def test_a_crash_at_any_step_drops_nothing(network, colod, tmp_path, has_clsact)
     assert status == 0 and changes > 30 and len(seen) > 200
 
 
+@pytest.mark.full
 def test_links_that_come_go_or_are_tampered_with(network, colod, traffic):
     host = network.host
     colod.start(BATCH)
@@ -289,6 +290,7 @@ def test_a_dry_run_or_an_observer_changes_nothing(network, colod, keys, flags):
     assert colod.feature("net")["state"] == "observing" and network.host.state() == before
 
 
+@pytest.mark.full
 def test_sockets_that_predate_their_class(network, colod, traffic):
     network.connect()
     net_cases.check_older_connections(colod, traffic)

@@ -49,6 +49,7 @@ def test_mid_batch_and_free_share_the_ceiling_in_that_order(colod):
     )
 
 
+@pytest.mark.full
 def test_one_service_wins_against_fifty_groups(colod):
     colod.start(CPU + GROUPS + "".join(f'[groups.g{n}]\nqos = "BE"\n' for n in range(50)))
     batch = [colod.run(f"g{n}", SPIN).pid for n in range(50)]

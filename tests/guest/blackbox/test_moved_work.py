@@ -255,7 +255,6 @@ def test_an_excluded_process_keeps_its_service_out_of_the_group(service, units):
     settles(lambda: service.group_of("host") is None)
 
 
-@pytest.mark.guests("v2", "v1")
 def test_observing_moves_nothing_and_switches_no_controller_on(service, units):
     def state():
         switches = [
