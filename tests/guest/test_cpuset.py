@@ -66,9 +66,9 @@ def test_on_v1_children_shrink_first_and_the_parent_grows_first(colod):
     four = '[node]\ncpus = "0-3"\n'
     job = colod.start(config(100, four)).run("etl", SLEEP)
     colod.post("pause")
-    top = colod.top("etl")
+    top, own = colod.top("etl"), colod.group("etl")["cgroup"]
     until(lambda: kernel.read(top, "cpuset.cpus") == "0-3")
-    for child in (f"{top}/a", f"{top}/a/b"):
+    for child in (own, f"{own}/inner"):
         kernel.directory("cpuset", child).mkdir()
         kernel.write(child, "cpuset.mems", "0")
         kernel.write(child, "cpuset.cpus", "0-3")

@@ -217,13 +217,13 @@ class Scene:
             if self.colod.process.poll() is not None:
                 raise RuntimeError(f"colod has ended:\n{self.colod.said()}")
             assert re.search(r"kind='net\.(cut|raise)'", self.colod.said()), self.colod.said()
-            assert kernel.quota(self.top) < math.inf
+            # On v1, a group with containers has the ceiling on each of them, and none above.
+            assert kernel.quota(self._box.path) < 1.5 if self.wide else kernel.quota(self.top) < math.inf
             assert memory.ceiling(self.top) < memory.percent(85)
             assert disk.limit(self.etl, self.drive, "wbps") <= WRITE_LIMIT
             if self.wide:
-                assert (status := self.colod.answers()) and status["features"]["probes"][
-                    "backend"
-                ] == "libbpf"
+                status = self.colod.answers()
+                assert status and status["features"]["probes"]["backend"] == "libbpf"
                 assert kernel.read(self._box.path, "cpu.idle") == "1"
                 assert len(os.sched_getaffinity(self._in_place["shop"])) == 1
             return True
