@@ -56,7 +56,7 @@ def test_memory(guest):
     assert Path("/proc/swaps").read_text().splitlines()[1:] == []
 
 
-@pytest.mark.guests("v2", full=["v1", "v2-6.12"])
+@pytest.mark.guests(full=["v2", "v1", "v2-6.12"])
 @pytest.mark.timeout(120)
 def test_the_kernel_can_rewrite_code_that_is_running():
     """Each write patches the scheduler. An emulator that goes on running the old code hangs the guest."""
