@@ -50,11 +50,18 @@ def hardware(guest: Guest, image: Path) -> list[str]:
     return arguments
 
 
-def _processor() -> list[str]:
+def _cpu_flags() -> set[str]:
+    return set(Path("/proc/cpuinfo").read_text().split())
+
+
+def has_kvm() -> bool:
     # /dev/kvm can exist on a CPU that cannot virtualize.
-    flags = set(Path("/proc/cpuinfo").read_text().split())
-    if flags & {"vmx", "svm"} and os.access("/dev/kvm", os.R_OK | os.W_OK):
-        return ["-accel", "kvm", "-cpu", "host,topoext=on" if "svm" in flags else "host"]
+    return bool(_cpu_flags() & {"vmx", "svm"}) and os.access("/dev/kvm", os.R_OK | os.W_OK)
+
+
+def _processor() -> list[str]:
+    if has_kvm():
+        return ["-accel", "kvm", "-cpu", "host,topoext=on" if "svm" in _cpu_flags() else "host"]
     # An Intel model, for SMT, and an old one, because wide vector instructions are slow to emulate.
     return ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
 
