@@ -59,3 +59,4 @@ class PassSchedule:
 
     def lost_events(self, now: float) -> None:
         self.rescan_due = min(self.rescan_due, now + _RESCAN_AFTER_LOSS)
+        self._changed_at = now

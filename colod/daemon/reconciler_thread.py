@@ -205,7 +205,7 @@ class ReconcilerThread:
         changed = asked or self.reconciler.host is not before
         self._schedule.passed(time.monotonic(), time.thread_time() - cost, changed)
 
-    def _rescan(self) -> None:
+    def _rescan(self, thorough: bool = True) -> None:
         self.feed_problem = None
         if self._feed and not self._rules:
             self._feed.close()
@@ -217,7 +217,7 @@ class ReconcilerThread:
                 self.feed_problem = f"the kernel sends no process events ({error.strerror})"
         if not self._context.dry_run:
             self.matcher.review()
-        self.matcher.rescan()
+        self.matcher.rescan(thorough or bool(self.feed_problem or self.matcher.problems))
         interval = self._config.daemon.rescan
         self._schedule.rescan_due = time.monotonic() + (
             min(interval, _RESCAN_WITHOUT_EVENTS) if self.feed_problem else interval
@@ -242,8 +242,8 @@ class ReconcilerThread:
             settled = self.reconciler.is_settled()
             if now >= schedule.rescan_due:
                 self._learn_names()
-                self._pass(schedule.checks_all(now, settled), settled)
-                self._rescan()
+                self._pass(thorough := schedule.checks_all(now, settled), settled)
+                self._rescan(thorough)
             elif not schedule.skips_pass(now, settled):
                 self._pass(settled=settled)
         self._pause.expire()

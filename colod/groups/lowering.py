@@ -12,6 +12,7 @@ from colod.config import Config
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import process
 from colod.host.kernel.boot import uptime
+from colod.host.kernel.held import Held
 from colod.host.memory.accounts import read_account
 from colod.model.layout import Cgroup
 from colod.model.settings import MEMORY_AND_SWAP_MAX, MEMORY_MAX, MEMORY_SWAP_MAX, PIDS_MAX, Setting, Want
@@ -78,7 +79,7 @@ class Lowering:
         with suppress(OSError):
             if tree and want.setting is MEMORY_SWAP_MAX:
                 return int(tree.read(path, "memory.swap.current"))
-            if tree and (account := read_account(self._cgroups, path)):
+            if tree and (account := read_account(self._cgroups, path, Held())):
                 with_swap = want.setting is MEMORY_AND_SWAP_MAX
                 used = int(tree.read(path, "memory.memsw.usage_in_bytes")) if with_swap else account.used
                 return used - account.cache

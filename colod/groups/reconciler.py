@@ -123,10 +123,10 @@ class Reconciler:
 
     def is_settled(self) -> bool:
         """Whether the kernel has announced no change since the last pass, and nothing is being polled for."""
-        host, actuator, standing = self.host, self._context.actuator, self._standing
+        host, actuator = self.host, self._context.actuator
         self._sessions.take_births()
         failing = self.problems or actuator.properties.problems or actuator.values.problems()
-        polled = self.deferred or standing.idle_tasks or standing.idle_io or host.cores.reserved
+        polled = self.deferred or actuator.tasks.is_due() or host.cores.reserved
         if failing or polled or any(group.cpu_burst for group in host.config.groups.values()):
             return False
         return self._listings.is_current() and cpus.online() == self._reserver.topology.online

@@ -20,6 +20,7 @@ from colod.host.cores.locality import parse_pages
 from colod.host.disks import counters
 from colod.host.disks.devices import Devices
 from colod.host.kernel import connector, files, memory, process
+from colod.host.kernel.held import Held
 from colod.host.net import sockets
 from colod.host.resctrl import read_hardware
 from colod.model import codecs
@@ -201,7 +202,7 @@ def test_memory_files_in_any_order_and_with_any_figures(folder, figures, stalled
     (folder / "pressure").write_text(
         f"some avg10=0.00 avg60=0.00 avg300=0.00 total={stalled}\nfull total=1\n"
     )
-    assert memory.stalled_seconds(str(folder / "pressure")) == stalled / 1e6
+    assert memory.stalled_seconds(Held(), str(folder / "pressure")) == stalled / 1e6
     assert files.keyed("".join(f"{name} {value}\n" for name, value in kib.items())) == kib
 
 

@@ -16,6 +16,7 @@ import msgspec
 import psutil
 
 from colod.apply.journal import Journal, LinkRecord
+from colod.apply.net import tc
 from colod.apply.net.queue import Queue, remove_queue
 from colod.apply.net.rtnl import Rtnl
 from colod.errors import ColodError
@@ -52,7 +53,7 @@ class Hooks:
                 "have its owner use a clsact qdisc, which takes the same filters",
             )
         names = {way: _device_name(self._prefix, way, record.index) for way, rate in rates.items() if rate}
-        if taken := next((name for name in names.values() if rtnl.link(ifname=name)), None):
+        if taken := next((name for name in names.values() if rtnl.link(name)), None):
             raise ColodError(f"a link named {taken} exists already", "remove it, or change daemon.prefix")
         self._journal.put(
             msgspec.structs.replace(record, clsact=ours or not holder, devices=(*names.values(),))
@@ -75,15 +76,14 @@ class Hooks:
                 self._ways.append(way)
 
     def intact(self) -> bool:
-        return all(_has_filter(self._rtnl, self._record, way) for way in self._ways) and all(
+        return all(_has_filter(self._record, way) for way in self._ways) and all(
             queue.intact() for queue in self.queues.values()
         )
 
     def carried(self) -> dict[str, int]:
         """The bytes so far in each direction, by the link's own count."""
-        link = self._rtnl.link(index=self._record.index)
-        stats = link.get_attr("IFLA_STATS64") if link else {"tx_bytes": 0, "rx_bytes": 0}
-        return {"egress": stats["tx_bytes"], "ingress": stats["rx_bytes"]}
+        link = tc.link_state(self._record.index)
+        return {"egress": link.sent, "ingress": link.received}
 
     def clear(self) -> bool:
         """Removes all of colod's from the link but the clsact, and tells whether that is colod's."""
@@ -132,7 +132,7 @@ def undo(rtnl: Rtnl, journal: Journal, record: LinkRecord, keep_clsact: bool = T
             journal.put(msgspec.structs.replace(record, devices=(), stripped=True))
             return
         with rtnl.doing(f"remove the clsact from {record.link}", errno.ENODEV) as ip:
-            if not any(rtnl.filters(record.index, parent) for parent in _PARENTS.values()):
+            if not any(tc.filters(record.index, parent) for parent in _PARENTS.values()):
                 ip.tc("del", "clsact", record.index)
     journal.drop(record)
 
@@ -150,7 +150,7 @@ def _strip(rtnl: Rtnl, record: LinkRecord) -> None:
     """Removes a record's filters, and then its devices."""
     with rtnl.doing(f"remove the filters from {record.link}", errno.ENODEV) as ip:
         for way, parent in _PARENTS.items():
-            if _has_filter(rtnl, record, way):
+            if _has_filter(record, way):
                 ip.tc("del-filter", index=record.index, handle=record.handle, parent=parent, info=_INFO)
     for name in record.devices:
         remove_queue(rtnl, name)
@@ -174,9 +174,8 @@ def _clsact_holder(rtnl: Rtnl, index: int) -> str | None:
     return next((qdisc.get("kind") for qdisc in rtnl.qdiscs(index) if qdisc["parent"] == _CLSACT), None)
 
 
-def _has_filter(rtnl: Rtnl, record: LinkRecord, way: str) -> bool:
-    found = rtnl.filters(record.index, _PARENTS[way])
-    return any((each["info"], each["handle"]) == (_INFO, record.handle) for each in found)
+def _has_filter(record: LinkRecord, way: str) -> bool:
+    return (record.handle, _INFO) in tc.filters(record.index, _PARENTS[way])
 
 
 def _namespace(pid: int | str = "self") -> int:

@@ -11,6 +11,7 @@ import errno
 import time
 from typing import Any
 
+from colod.apply.net import tc
 from colod.apply.net.rtnl import Rtnl
 
 _HTB, _CEILING, _TBF = 0x1_0000, 0x1_0001, 0x2_0000
@@ -26,7 +27,6 @@ _BURST_SECONDS = 0.00025
 _FIFO_SECONDS = 0.005
 _FIFO_FRAMES = 32
 _DRAIN_SECONDS = 3.0
-_UP = 0x1
 _NO_IPV6_ADDRESS = {"attrs": [("AF_INET6", {"attrs": [("IFLA_INET6_ADDR_GEN_MODE", 1)]})]}
 
 
@@ -87,27 +87,19 @@ class Queue:
 
     def limit(self, rate: int) -> None:
         if (rate := max(_LEAST_RATE, rate // 8 * 8)) != self.rate:
-            with self._rtnl.doing(f"set the rate of {self.name}") as ip:
-                ip.tc("change-class", "htb", self.index, _CEILING, parent=_HTB, **self._limits(rate))
+            with self._rtnl.doing(f"set the rate of {self.name}"):
+                tc.change_htb_class(self.index, _CEILING, rate // 8, self._burst(rate), _GSO_BYTES)
             self.rate = rate
 
     def intact(self) -> bool:
         """Whether the kernel shows the device up, and the rate that was last set."""
-        device = self._rtnl.link(index=self.index)
-        if not (device and device["flags"] & _UP):
-            return False
-        with self._rtnl.doing(f"read the rate of {self.name}") as ip:
-            classes = {found["handle"]: found for found in ip.get_classes(self.index)}
-        if not classes.keys() >= {_CEILING, _DROP_LANE, *_WEIGHTS} or classes[_CEILING].get("kind") != "htb":
-            return False
-        options = classes[_CEILING].get_attr("TCA_OPTIONS")
-        shown = options.get_attr("TCA_HTB_RATE64") or options.get_attr("TCA_HTB_PARMS")["rate"]
-        return bool(shown == self.rate // 8)
+        rates = tc.htb_rates(self.index) if tc.link_state(self.index).up else {}
+        return rates.keys() >= {_DROP_LANE, *_WEIGHTS} and rates.get(_CEILING) == self.rate // 8
 
 
 def remove_queue(rtnl: Rtnl, name: str) -> None:
     """Removes a device that no filter sends to any more, once what it holds has left."""
-    device = rtnl.link(ifname=name)
+    device = rtnl.link(name)
     if device is None or device.get(("linkinfo", "kind")) != "ifb":
         return
     index, deadline = device["index"], time.monotonic() + _DRAIN_SECONDS

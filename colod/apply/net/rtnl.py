@@ -30,24 +30,20 @@ class Rtnl:
         """Lends the socket. A refusal becomes a ColodError, unless its errno is `harmless`."""
         try:
             yield self.ip
-        except NetlinkError as error:
-            if error.code not in harmless:
-                cause = error.args[-1] if isinstance(error.args[-1], str) else os.strerror(error.code)
-                raise ColodError(f"cannot {what}: {cause}", _REMEDIES.get(error.code, "")) from None
+        except (NetlinkError, OSError) as error:
+            if (code := error.args[0]) not in harmless:
+                cause = error.args[-1] if isinstance(error.args[-1], str) else os.strerror(code)
+                raise ColodError(f"cannot {what}: {cause}", _REMEDIES.get(code, "")) from None
 
-    def link(self, **which: int | str) -> Any:
-        """The link with this `index` or `ifname`, or None."""
+    def link(self, name: str) -> Any:
+        """None if there is no such link."""
         with self.doing("read a link", errno.ENODEV) as ip:
-            return ip.link("get", **which)[0]
+            return ip.link("get", ifname=name)[0]
         return None
 
     def qdiscs(self, index: int) -> list[Any]:
         with self.doing("list qdiscs") as ip:
             return [qdisc for qdisc in ip.get_qdiscs(index) if qdisc["index"] == index]
-
-    def filters(self, index: int, parent: int) -> list[Any]:
-        with self.doing("list filters") as ip:
-            return list(ip.get_filters(index, parent=parent))
 
     def close(self) -> None:
         self.ip.close()

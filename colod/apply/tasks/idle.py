@@ -1,5 +1,6 @@
 """Idle classes that are set on each thread: SCHED_IDLE for kernels without `cpu.idle`, and the idle I/O class."""
 
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -60,6 +61,9 @@ class IdleTasks:
         self._journal = journal
         self._due: dict[tuple[Cgroup, str], float] = {}
         self.problems: list[str] = []
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= min(self._due.values(), default=math.inf)
 
     def sync(self, cpu: Iterable[Cgroup], io: Iterable[Cgroup]) -> None:
         """Sweeps the wanted cgroups, and gives the threads of all others their policy back."""

@@ -81,14 +81,15 @@ class Matcher:
         self._pending |= dict.fromkeys(pids)
         return True
 
-    def rescan(self) -> None:
+    def rescan(self, thorough: bool = True) -> None:
+        """Unless `thorough`, it relies on process events for those that it has placed already."""
         self.problems = {}
         self._reported = {seen for seen in self._reported if psutil.pid_exists(seen[0])}
-        alive = OrderedDict.fromkeys(sorted(self._worth_a_look()) if self._rules else ())
+        alive = OrderedDict.fromkeys(sorted(self._worth_a_look(thorough)) if self._rules else ())
         # Those that were waiting keep their place, so that a flood of new processes starves nobody.
         self._pending = OrderedDict.fromkeys(pid for pid in self._pending if pid in alive) | alive
 
-    def _worth_a_look(self) -> set[int]:
+    def _worth_a_look(self, thorough: bool) -> set[int]:
         """One list for each job, and one link for each other process, are cheaper than examining them all."""
         placed: set[int] = set()
         by_rule = {pid for each in self._adoptions.all() for pid in self._jobs.pids_at(each.cgroup.path)}
@@ -97,7 +98,11 @@ class Matcher:
                 by_rule.update(self._jobs.pids(job))
             elif self._group_of(job.cgroup.path):
                 placed.update(self._jobs.pids(job))
-        return (by_rule | set(filter(self._may_match, set(psutil.pids()) - placed - by_rule))) - placed
+        found = set(filter(self._may_match, set(psutil.pids()) - placed - by_rule))
+        # A new command line is not announced.
+        return found | (
+            by_rule - placed if thorough or self._rules.reads_cmdline else by_rule & self._pending.keys()
+        )
 
     def _may_match(self, pid: int) -> bool:
         with suppress(OSError):

@@ -67,6 +67,9 @@ class Rules:
         self._uids = uids
         self._real_paths = real_paths
         self._names_programs = any(rule.exe for _, group in self._groups for rule in group.match)
+        self.reads_cmdline = any(
+            r.cmdline for _, group in self._groups for r in (*group.match, *group.exclude)
+        )
         self._by_program: dict[tuple[str, str | None], list[tuple[str, Group]]] = {}
 
     def __bool__(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from colod.core.readings.disks import NOTHING, ByDevice
 from colod.host.cgroups.tree import Tree
 from colod.host.disks.counters import parse_io_stat, parse_throttle_stats
+from colod.host.kernel.held import Held
 from colod.host.turns import Turns
 
 _ACTIVE_READS = 16
@@ -12,16 +13,15 @@ _ACTIVE_READS = 16
 _LINGER_SECONDS = 5.0
 
 
-def read_counters(tree: Tree, path: str, recursive: bool = False) -> ByDevice | None:
+def read_counters(tree: Tree, path: str, held: Held, recursive: bool = False) -> ByDevice | None:
     """v2's counters always include the cgroups below."""
-    try:
-        if not tree.v1:
-            return parse_io_stat(tree.read(path, "io.stat"))
-        suffix = "_recursive" if recursive else ""
-        names = (f"blkio.throttle.io_service_bytes{suffix}", f"blkio.throttle.io_serviced{suffix}")
-        return parse_throttle_stats(*(tree.read(path, name) for name in names))
-    except OSError:
+    suffix = "_recursive" if recursive else ""
+    v1_names = f"blkio.throttle.io_service_bytes{suffix}", f"blkio.throttle.io_serviced{suffix}"
+    found = [held.read(f"{tree.directory(path)}/{name}") for name in (v1_names if tree.v1 else ("io.stat",))]
+    texts = [each.decode() for each in found if each is not None]
+    if len(texts) < len(found):
         return None
+    return parse_throttle_stats(*texts) if tree.v1 else parse_io_stat(*texts)
 
 
 class Meters:
@@ -33,9 +33,11 @@ class Meters:
         self._active: dict[str, float] = {}  # when each last did something; the next to be read comes first
         self._turns = Turns[str](resting_reads)
         self._unread: list[str] = []
+        self.held = Held()
 
     def follow(self, paths: Iterable[str]) -> None:
         wanted = dict.fromkeys(paths)
+        self.held = Held()
         self._turns.follow(wanted)
         self._unread = [path for path in wanted if path not in self._readings]
         self._readings = {path: reading for path, reading in self._readings.items() if path in wanted}
@@ -52,7 +54,7 @@ class Meters:
             if then == now:
                 continue
             self.rates.pop(path, None)
-            active_at, counters = self._active.pop(path, None), read_counters(tree, path)
+            active_at, counters = self._active.pop(path, None), read_counters(tree, path, self.held)
             if counters is None:
                 self._readings.pop(path, None)
                 continue

@@ -103,7 +103,7 @@ class DisksReader(Reader[dict[str, DiskSample]]):
         """The top's counters say whether any group is worth reading, and whether a busy one was missed."""
         (then, before), counters = (
             self._top,
-            read_counters(tree, self._top_path, True) if self._top_path else None,
+            read_counters(tree, self._top_path, self._own.held, True) if self._top_path else None,
         )
         self._top = now, counters
         if not self._rescan_at:

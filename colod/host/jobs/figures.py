@@ -7,12 +7,13 @@ from contextlib import suppress
 from colod.control.memory.standing import guards
 from colod.core.readings.jobs import JobFigures, JobUse
 from colod.core.readings.memory import MemoryUse
-from colod.host.cgroups.mounts import Cgroups
+from colod.host.cgroups.mounts import Cgroups, cpu_seconds_in
 from colod.host.jobs import growth, measure
 from colod.host.kernel import memory, process
 from colod.host.kernel.boot import uptime
+from colod.host.kernel.held import Held
 from colod.host.reader import Reader, Request
-from colod.model.layout import Job
+from colod.model.layout import Job, Layout
 
 # The reader rests for a multiple of its cost: a small one while an eviction may depend on its figures.
 _REST_FACTOR, _REST_FACTOR_WITHOUT_MEMORY = 20, 500
@@ -24,21 +25,28 @@ class JobsReader(Reader[JobFigures]):
 
     def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups
+        self._layout: Layout | None = None
+        self._held = Held()
         self._weighed: set[Job] = set()
         self._weighed_at = 0.0
         self._growth: dict[str, growth.Grown] = {}
 
     def read(self, request: Request) -> JobFigures:
         began, cgroups, last, now = time.thread_time(), self._cgroups, request.snapshot.jobs, request.now
+        if request.host.layout is not self._layout:
+            self._layout, self._held = request.host.layout, Held()
+        held = self._held
         use = request.snapshot.memory if guards(request.host) else None
         wholes = {job: (job, *parts) for job, parts in measure.wholes(request.host).items()}
-        sizes = {job: measure.memory_held(cgroups, job) for whole in wholes.values() for job in whole if use}
+        sizes = {
+            job: measure.memory_held(cgroups, job, held) for whole in wholes.values() for job in whole if use
+        }
         blame = self._blame(sizes, use) if use else {}
 
         jobs = {}
         for job, whole in wholes.items():
             seconds, before = (
-                sum(cgroups.cpu_seconds(j.cgroup.path) or 0.0 for j in whole),
+                sum(cpu_seconds_in(held.read(cgroups.cpu_file(j.cgroup.path))) or 0.0 for j in whole),
                 last and last.jobs.get(job),
             )
             cores = max(0.0, seconds - before.cpu_seconds) / (now - last.time) if last and before else None
@@ -46,7 +54,7 @@ class JobsReader(Reader[JobFigures]):
             if use:
                 jobs[job] = jobs[job]._replace(
                     memory=sum(sizes[each] for each in whole),
-                    stalled=any(measure.waits_for_memory(cgroups, each) for each in whole),
+                    stalled=any(measure.waits_for_memory(cgroups, each, held) for each in whole),
                     blame=sum(blame.get(each.cgroup.path, 0.0) for each in whole),
                     running=any(measure.is_running(cgroups, each) for each in whole),
                 )

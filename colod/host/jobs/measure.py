@@ -8,7 +8,8 @@ from typing import Any
 
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import files, memory
-from colod.host.memory.accounts import read_account
+from colod.host.kernel.held import Held
+from colod.host.memory.accounts import read_private
 from colod.model.layout import HostState, Job, JobKind
 from colod.model.settings import CPU_MAX, CPUSET, Setting
 
@@ -43,22 +44,19 @@ def is_running(cgroups: Cgroups, job: Job) -> bool:
     )
 
 
-def memory_held(cgroups: Cgroups, job: Job) -> int:
+def memory_held(cgroups: Cgroups, job: Job, held: Held | None = None) -> int:
     """What the job's end would make available. Its cache already is, and its files in tmpfs would stay."""
-    account = read_account(cgroups, job.cgroup.path)
-    if account and job.kind is not JobKind.MATCH:
-        return account.private
+    private = read_private(cgroups, job.cgroup.path, held or Held())
+    if private is not None and job.kind is not JobKind.MATCH:
+        return private
     # What a process allocated before it was moved stays charged to the cgroup that it came from.
     resident = sum(map(memory.private_bytes, cgroups.primary.pids(job.cgroup.path)))
-    return max(resident, account.private if account else 0)
+    return max(resident, private or 0)
 
 
-def waits_for_memory(cgroups: Cgroups, job: Job) -> bool:
-    with suppress(OSError):
-        if cgroups.unified:
-            recent = cgroups.unified.read(job.cgroup.path, "memory.pressure").split()[1]
-            return float(recent.removeprefix("avg10=")) >= _STALLED_PERCENT
-    return False
+def waits_for_memory(cgroups: Cgroups, job: Job, held: Held) -> bool:
+    text = cgroups.unified and held.text(f"{cgroups.unified.directory(job.cgroup.path)}/memory.pressure")
+    return float(text.split()[1].removeprefix("avg10=")) >= _STALLED_PERCENT if text else False
 
 
 def oom_kills(cgroups: Cgroups, path: str) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 
 class Held:
-    """For one thread, and for files that come whole in one read. They do not keep a cgroup from being removed."""
+    """For one thread, and for files that the kernel makes in one piece. Their cgroups can still be removed."""
 
     def __init__(self) -> None:
         self._fds: dict[str, int] = {}
@@ -15,7 +15,7 @@ class Held:
         """None if there is no such file."""
         if (fd := self._fds.get(path)) is not None:
             try:
-                return os.pread(fd, 4096, 0)
+                return _whole(fd)
             except OSError:  # its cgroup is gone, and there may be a new one of that name
                 os.close(self._fds.pop(path))
         try:
@@ -23,7 +23,7 @@ class Held:
         except OSError:
             return None
         try:
-            return os.read(fd, 4096)
+            return _whole(fd)
         except OSError:
             return None
         finally:
@@ -33,9 +33,18 @@ class Held:
             else:
                 os.close(fd)
 
+    def text(self, path: str) -> str:
+        """Empty if there is no such file."""
+        return (self.read(path) or b"").decode()
+
     def keep_only(self, paths: Iterable[str]) -> None:
         for path in self._fds.keys() - paths:
             os.close(self._fds.pop(path))
 
     def __del__(self) -> None:
         self.keep_only(())
+
+
+def _whole(fd: int, size: int = 4096) -> bytes:
+    data = os.pread(fd, size, 0)
+    return data if len(data) < size else _whole(fd, size * 8)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from colod.host.kernel import files
+from colod.host.kernel.held import Held
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
@@ -73,12 +74,10 @@ def vmstat() -> Vmstat:
     return Vmstat(total("pgscan"), total("workingset") * PAGE, total("oom_kill"))
 
 
-def stalled_seconds(file: str = "/proc/pressure/memory") -> float | None:
+def stalled_seconds(held: Held, file: str = "/proc/pressure/memory") -> float | None:
     """For how long, so far, some task has waited. None without PSI."""
-    try:
-        return int(files.read(file).partition("total=")[2].split(maxsplit=1)[0]) / 1e6
-    except OSError:
-        return None
+    text = held.read(file)
+    return int(text.partition(b"total=")[2].split(maxsplit=1)[0]) / 1e6 if text else None
 
 
 def open_stall_trigger() -> int | None:

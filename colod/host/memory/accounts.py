@@ -9,13 +9,12 @@ from typing import NamedTuple
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
 from colod.host.kernel import memory
+from colod.host.kernel.held import Held
 from colod.model.layout import is_copy, lineage
 from colod.model.settings import MEMORY_HIGH, MEMORY_MAX
 
-_V2_STAT = re.compile(
-    r"^(anon|shmem|file_mapped|(?:in)?active_file|slab_reclaimable|workingset_\w+) (\d+)", re.MULTILINE
-)
-_V1_STAT = re.compile(r"^total_(\w+) (\d+)", re.MULTILINE)
+_V2_STAT = re.compile(r"\n(anon|shmem|file_mapped|(?:in)?active_file|slab_reclaimable|workingset_\w+) (\d+)")
+_V1_STAT = re.compile(r"\ntotal_(\w+) (\d+)")
 _V1_NAMES = {"rss": "anon", "mapped_file": "file_mapped"}
 _UNITS_CHECKED = 16
 _NEAR = 0.95
@@ -34,17 +33,31 @@ class Account(NamedTuple):
     stalled: float | None  # seconds
 
 
-def read_account(cgroups: Cgroups, path: str) -> Account | None:
+def _stat(tree: Tree, path: str, held: Held) -> dict[str, int]:
+    found = (_V1_STAT if tree.v1 else _V2_STAT).findall(
+        f"\n{held.text(f'{tree.directory(path)}/memory.stat')}"
+    )
+    return {_V1_NAMES.get(name, name): int(value) for name, value in found}
+
+
+def _private(stat: dict[str, int]) -> int:
+    return stat["anon"] + min(stat.get("shmem", 0), stat.get("file_mapped", 0))
+
+
+def read_private(cgroups: Cgroups, path: str, held: Held) -> int | None:
+    """Just that figure of its account."""
+    tree = cgroups.tree("memory")
+    return _private(stat) if tree and (stat := _stat(tree, path, held)) else None
+
+
+def read_account(cgroups: Cgroups, path: str, held: Held) -> Account | None:
     """None if the cgroup has no account of its own."""
     tree, unified = cgroups.tree("memory"), cgroups.unified
     if tree is None:
         return None
-    try:
-        used = int(tree.read(path, "memory.usage_in_bytes" if tree.v1 else "memory.current"))
-        found = (_V1_STAT if tree.v1 else _V2_STAT).findall(tree.read(path, "memory.stat"))
-    except OSError:
+    used = held.read(f"{tree.directory(path)}/{'memory.usage_in_bytes' if tree.v1 else 'memory.current'}")
+    if not (used and (stat := _stat(tree, path, held))):
         return None
-    stat = {_V1_NAMES.get(name, name): int(value) for name, value in found}
     files, mapped = stat["active_file"] + stat["inactive_file"], stat.get("file_mapped", 0)
     mapped_shmem = min(stat.get("shmem", 0), mapped)
     # Older kernels count no refaults by kind, and older v1 counts only major faults.
@@ -52,15 +65,17 @@ def read_account(cgroups: Cgroups, path: str) -> Account | None:
     thrash = stat.get("workingset_activate_file", stat.get("workingset_activate", 0))
     swapped_in = stat.get("workingset_refault_anon", 0)
     return Account(
-        used=used,
+        used=int(used),
         cache=files + stat.get("slab_reclaimable", 0),
         cold=stat["inactive_file"],
         # Mapped pages stay on the inactive list, however much they are used, until reclaim looks at them.
         hot=min(files, max(stat["active_file"], mapped - mapped_shmem)),
-        private=stat["anon"] + mapped_shmem,
+        private=_private(stat),
         refaulted=(refaults + swapped_in) * memory.PAGE,
         thrashed=(thrash + swapped_in) * memory.PAGE,
-        stalled=memory.stalled_seconds(f"{unified.directory(path)}/memory.pressure") if unified else None,
+        stalled=memory.stalled_seconds(held, f"{unified.directory(path)}/memory.pressure")
+        if unified
+        else None,
     )
 
 

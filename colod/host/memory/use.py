@@ -13,6 +13,7 @@ from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
 from colod.core.readings.probes import Probed
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import memory
+from colod.host.kernel.held import Held
 from colod.host.kernel.memory import Meminfo, Vmstat
 from colod.host.memory.accounts import Account, at_own_limit, read_account
 from colod.host.reader import AlarmFile, Reader, Request
@@ -23,6 +24,7 @@ _REST_SECONDS = 0.9
 _SHORTEST_RATE_SECONDS = 0.15
 # Stalls and refaults follow reclaim by up to this long.
 _RECLAIM_ECHO_SECONDS = 3.0
+_QUIET_SECONDS = 10.0
 # Reads a second: of BE's cgroups, and of services at rest. While the node suffers, those are read faster.
 _BE_READS, _SERVICE_READS, _URGENT_FACTOR = 16, 3, 25
 
@@ -43,6 +45,7 @@ class MemoryReader(Reader[MemoryUse]):
     def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups
         self._host: HostState | None = None
+        self._held = Held()
         self._guards = False  # whether a memory ceiling follows the readings
         self._kernel: dict[str, bool] = {}
         self._be: list[str] = []
@@ -51,7 +54,7 @@ class MemoryReader(Reader[MemoryUse]):
         self._readings: dict[str, _Reading] = {}
         self._node: _Node | None = None
         self._node_stall: float | None = None
-        self._node_refaults = 0.0
+        self._node_refaults = self._vmstat_due = 0.0
         self._reclaimed_at = -math.inf
 
     def read(self, request: Request) -> MemoryUse | None:
@@ -97,11 +100,12 @@ class MemoryReader(Reader[MemoryUse]):
         self._services = {c.path: group.name for group in layout.service_groups() for c in group.occupied}
         kept = {*self._be, *self._services}
         self._readings = {path: reading for path, reading in self._readings.items() if path in kept}
+        self._held = Held()
         self._be_turns.follow(self._be)
         self._service_turns.follow(self._services)
         counted = tree and layout.be and tree.has(layout.be.path, "memory.stat")
         self._kernel = {
-            "has_psi": memory.stalled_seconds() is not None,
+            "has_psi": memory.stalled_seconds(self._held) is not None,
             "can_reclaim": not (tree and layout.be and counted) or tree.has(layout.be.path, "memory.reclaim"),
         }
         if guards(host) != self._guards:
@@ -124,7 +128,12 @@ class MemoryReader(Reader[MemoryUse]):
         before = self._node
         if before and now - before.time < _SHORTEST_RATE_SECONDS:
             return
-        node = self._node = _Node(now, memory.vmstat(), memory.stalled_seconds())
+        stalled = memory.stalled_seconds(self._held)
+        # All reclaim counts as a stall, so without one the large vmstat is seldom read.
+        quiet = before and stalled is not None and stalled == before.stalled
+        if not quiet or now - self._reclaimed_at <= _RECLAIM_ECHO_SECONDS or now >= self._vmstat_due:
+            quiet, self._vmstat_due = False, now + _QUIET_SECONDS
+        node = self._node = _Node(now, before.vmstat if before and quiet else memory.vmstat(), stalled)
         if before:
             self._node_stall = _stall(node.stalled, before.stalled, now - before.time)
             self._node_refaults = (node.vmstat.refaulted - before.vmstat.refaulted) / (now - before.time)
@@ -132,7 +141,7 @@ class MemoryReader(Reader[MemoryUse]):
                 self._reclaimed_at = now
 
     def _read(self, path: str, now: float) -> None:
-        account, last = read_account(self._cgroups, path), self._readings.pop(path, None)
+        account, last = read_account(self._cgroups, path, self._held), self._readings.pop(path, None)
         if account is None:
             return
         sizes = account.used, account.cache, account.cold, account.hot

@@ -1,4 +1,4 @@
-"""Reads the kernel's tables over netlink. pyroute2 is too large and too slow for a look every few seconds."""
+"""Asks the kernel over netlink. pyroute2 is too large and too slow for what is done every few seconds."""
 
 import os
 import socket
@@ -8,15 +8,24 @@ from collections.abc import Iterator
 
 _HEADER = struct.Struct("=IHH8x")
 _ATTRIBUTE = struct.Struct("=HH")
-_DUMP = 0x301
+_DUMP, _ACKNOWLEDGED = 0x301, 0x5
 _ERROR, _DONE = 2, 3
 _TYPE_BITS = 0x3FFF
 
 
 def dump(protocol: int, command: int, request: bytes) -> Iterator[bytes]:
     """The body of each message of the reply. Every failure is an OSError."""
+    return _exchange(protocol, command, request, _DUMP)
+
+
+def ask(protocol: int, command: int, request: bytes) -> list[bytes]:
+    """The same for one object, or for a change."""
+    return list(_exchange(protocol, command, request, _ACKNOWLEDGED))
+
+
+def _exchange(protocol: int, command: int, request: bytes, flags: int) -> Iterator[bytes]:
     with socket.socket(socket.AF_NETLINK, socket.SOCK_RAW, protocol) as netlink:
-        netlink.send(_HEADER.pack(_HEADER.size + len(request), command, _DUMP) + request)
+        netlink.send(_HEADER.pack(_HEADER.size + len(request), command, flags) + request)
         while True:
             data, start = netlink.recv(1 << 16), 0
             while start < len(data):
@@ -36,6 +45,10 @@ def attributes(data: bytes) -> dict[int, bytes]:
         found[kind & _TYPE_BITS] = data[at + _ATTRIBUTE.size : at + length]
         at += aligned(max(length, _ATTRIBUTE.size))
     return found
+
+
+def attribute(kind: int, data: bytes) -> bytes:
+    return _ATTRIBUTE.pack(_ATTRIBUTE.size + len(data), kind) + data.ljust(aligned(len(data)), b"\0")
 
 
 def number(data: bytes) -> int:

@@ -17,6 +17,7 @@ class Counted(NamedTuple):
     waits: Waits | None = None
     mean_wait_us: float | None = None
     stalls: Stalls | None = None
+    slept: bool = False  # it is known that none of its tasks was given a CPU
 
 
 class Backend(Protocol):

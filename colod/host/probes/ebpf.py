@@ -105,8 +105,8 @@ class EbpfBackend:
         except FileNotFoundError:
             self._start_counting(state.number)
             return Counted()
-        if counted == state.counted:  # it slept, as most groups do
-            return Counted(_NO_WAITS, None, _NO_STALLS if self._sees_stalls else None)
+        if counted == state.counted:
+            return Counted(_NO_WAITS, None, _NO_STALLS if self._sees_stalls else None, slept=True)
         waits, stalls = layout.decode(counted - state.counted)
         state.counted = counted
         parts = waits.by_batch, waits.by_itself, waits.by_other

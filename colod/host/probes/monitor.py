@@ -16,6 +16,8 @@ from colod.host.probes.schedstat import SchedstatBackend, suspicion
 from colod.host.turns import Turns
 
 RECENT_SECONDS = 10.0
+# While a group sleeps, its files are read at one reading in so many.
+_STILL_READINGS = 8
 
 
 def sweep_seconds(groups: int) -> float:
@@ -39,6 +41,7 @@ class _Group:
     read_at: float
     throttles: int = 0
     counters: Counters | None = None
+    still: int = 0  # how many readings in a row have shown nothing at all
 
 
 class Monitor:
@@ -136,7 +139,8 @@ class Monitor:
         moved = False
         for name in names:
             group = self._groups[name]
-            if (ids := _cgroup_ids(group.watch)) != group.ids:  # a unit has started again
+            asleep = group.still % _STILL_READINGS
+            if not asleep and (ids := _cgroup_ids(group.watch)) != group.ids:  # a unit has started again
                 group.ids, moved = ids, True
             if now > group.read_at:
                 self._read(group, now)
@@ -174,7 +178,12 @@ class Monitor:
     def _read(self, group: _Group, now: float) -> None:
         name, seconds = group.watch.name, now - group.read_at
         sample = self._backend.sample(name) if self._backend else Counted()
-        throttled = group.files.throttled()
+        if sample.slept and group.still % _STILL_READINGS and (last := self.reading(name)):
+            pressure, throttled = last.pressure, last.throttled  # only a task that runs can begin to stall
+        else:
+            pressure, throttled = group.files.pressure(seconds), group.files.throttled()
+        calm = pressure.cpu == 0 and not (pressure.memory or pressure.io or throttled)
+        group.still = group.still + 1 if sample.slept and calm else 0
         waits = sample.waits
         if waits and throttled and self._backend and not self._backend.sees_quota:
             waits = waits.all_by_itself()
@@ -184,7 +193,7 @@ class Monitor:
             waits=waits,
             mean_wait_us=sample.mean_wait_us,
             stalls=sample.stalls,
-            pressure=group.files.pressure(seconds),
+            pressure=pressure,
             throttled=throttled,
             counters=None if self.counters_absent else group.counters,
         )
