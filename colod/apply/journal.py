@@ -281,13 +281,15 @@ class Journal:
             if os.fstat(stream.fileno()).st_size == len(data) == _BLOCK:
                 stream.write(data)
                 return
-        self._folder.mkdir(mode=0o700, exist_ok=True)
+        if not os.path.isdir(self._folder):
+            self._folder.mkdir(mode=0o700, exist_ok=True)
         draft = file.with_suffix(".new")
         try:
             draft.write_bytes(data)
-            draft.replace(file)
-        finally:
+            os.replace(draft, file)
+        except OSError:
             draft.unlink(missing_ok=True)
+            raise
 
 
 def _key(record: Record) -> tuple[type[Record], str, str]:

@@ -96,7 +96,8 @@ class Properties:
             for cgroup in cgroups:
                 if cgroup.unit and not self._journal.get(PropertyRecord, cgroup.path, _RESET_BY_IDLE):
                     with suppress(NoSuchUnitError):
-                        weight = self._systemd.get(cgroup.unit, _RESET_BY_IDLE)
+                        ask = self._systemd.load if cgroup.inode else self._systemd.get  # one call, or two
+                        weight = ask(cgroup.unit, _RESET_BY_IDLE)
                         drop_in = _new_drop_in(cgroup, _RESET_BY_IDLE)
                         self._journal.put(
                             PropertyRecord(cgroup, _RESET_BY_IDLE, "t", weight, (weight,), drop_in)

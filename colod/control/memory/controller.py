@@ -11,6 +11,7 @@ from colod.control.memory.ceiling import BAND_PERCENT
 from colod.control.memory.notes import Told
 from colod.control.memory.plan import MemoryPlan, cold_cache, plan
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
+from colod.core.laws import remembered
 from colod.core.readings.memory import MemoryUse
 from colod.core.snapshot import AT_REST, EACH_TICK, URGENT, Needs, Snapshot, Source
 from colod.model.layout import HostState
@@ -93,7 +94,7 @@ class MemoryController(Controller[MemoryState]):
         limit = state.plan.ceiling.limit if state.plan.ceiling else None
         return Decision(
             state,
-            [*_ceilings(host, state.plan), *protection.moving_wants(host, state.plan.lows)],
+            _wants(host, state.plan.highs, state.plan.limits, state.plan.lows),
             [Reclaim(path, amount) for path, amount in amounts.items()],
             told,
             [Ceiling("memory", None, "bytes", use.usable, limit)],
@@ -146,13 +147,16 @@ def _pace(state: MemoryState, host: HostState, use: MemoryUse) -> float:
     return EACH_TICK if moving or standing.on_v1(host) else AT_REST  # v1 kills a job that outruns its limit
 
 
-def _ceilings(host: HostState, planned: MemoryPlan) -> list[Want]:
+@remembered
+def _wants(
+    host: HostState, highs: dict[str, float], limits: dict[str, float], lows: dict[str, float]
+) -> list[Want]:
     return [
         Want(top, setting, values[top.path], "the memory ceiling")
-        for setting, values in ((MEMORY_HIGH, planned.highs), (MEMORY_MAX, planned.limits))
+        for setting, values in ((MEMORY_HIGH, highs), (MEMORY_MAX, limits))
         for top in (host.layout.be_tops() if values else ())
         if top.path in values
-    ]
+    ] + list(protection.moving_wants(host, lows))
 
 
 def _gaps(host: HostState, use: MemoryUse | None) -> list[str]:

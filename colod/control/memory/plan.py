@@ -60,12 +60,14 @@ def divide(limit: float, sample: MemoryUse) -> dict[str, float]:
     }
 
 
-def _steadied(limits: Mapping[str, float], before: Mapping[str, float], band: float) -> dict[str, float]:
+def _steadied(limits: Mapping[str, float], before: dict[str, float], band: float) -> dict[str, float]:
+    """`before` itself, if nothing has moved far enough."""
     least = band / 2 / max(1, len(limits))
-    return {
+    after = {
         path: before[path] if path in before and abs(limit - before[path]) < least else limit
         for path, limit in limits.items()
     }
+    return before if after == before else after
 
 
 def cold_cache(planned: MemoryPlan, config: Memory, sample: MemoryUse) -> dict[str, int]:

@@ -103,6 +103,7 @@ class Tripwire:
         from pyroute2 import AsyncIPRoute
 
         from colod.apply.journal import Journal
+        from colod.apply.net import tc
         from colod.host.cgroups.tree import Tree
         from colod.host.kernel import files, ioprio
         from colod.host.probes.maps import Map
@@ -126,6 +127,7 @@ class Tripwire:
         )
         for name in ("mkdir", "rmdir", "unlink"):
             self._after(os, name, lambda path, *_, name=name: f"{name} {path}")
+        self._after(tc, "change_htb_class", lambda index, _, rate, *__: f"tc change-class {index} {rate}")
         for name in ("tc", "link"):
             self._after_netlink(AsyncIPRoute, name)
 
