@@ -9,6 +9,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from colod.api import server
@@ -255,7 +256,9 @@ def test_the_metrics_port_outlasts_the_same(daemon, watch):
                 client = thousand.enter_context(socket.socket())
                 client.setblocking(False)
                 client.connect_ex(("127.0.0.1", PORT))
-            until(lambda: watch.more_descriptors() > listener.MOST_CLIENTS - 5)
+            until(
+                lambda: len(psutil.Process(daemon.process.pid).net_connections("tcp")) > listener.MOST_CLIENTS
+            )
             still_serves(daemon)
             assert watch.more_descriptors() < listener.MOST_CLIENTS + 20
             assert b"colod_ticks_total" in ask(PORT, SCRAPE)[1]

@@ -56,8 +56,7 @@ def test_the_ceiling_follows_the_services(colod, guest):
 
         # Services that want the whole drive leave BE its floor.
         flood = colod.run("web", disk.random_reads(drive, 32))
-        settles(lambda: ceiling() < 0.15 * IOPS)
-        assert disk.byte_rates([batch], 2)[0] > 3 * 4096
+        settles(lambda: ceiling() < 0.15 * IOPS and disk.byte_rates([batch], 2)[0] > 3 * 4096)
 
         colod.end(service, flood)
         settles(lambda: ceiling() > 10 * IOPS)

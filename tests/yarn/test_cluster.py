@@ -167,6 +167,13 @@ def test_from_a_stock_cluster_through_every_restart_to_removal(cluster):
     assert "Traceback" not in cluster.log(host.bridge)
 
 
+def only_one_is_closed(hot, quiet):
+    assert hot.size() == MINIMUM and quiet.roomy(), [
+        (host.size(), host.colod.feature("capacity")["reason"]) for host in (hot, quiet)
+    ]
+    return True
+
+
 @pytest.mark.full
 def test_new_containers_go_to_the_quiet_host(cluster):
     cpus = sorted(os.sched_getaffinity(0))
@@ -184,7 +191,7 @@ def test_new_containers_go_to_the_quiet_host(cluster):
     for hot, quiet in (hosts, hosts[::-1]):
         quiet.load(0)
         hot.load(0.55)
-        cluster.settles(lambda hot=hot, quiet=quiet: hot.size() == MINIMUM and quiet.roomy())
+        cluster.settles(lambda hot=hot, quiet=quiet: only_one_is_closed(hot, quiet))
         before = set(quiet.jobs())
         applications = [cluster.submit("sleep 1000") for _ in range(3)]
         attempts = cluster.until(lambda names=applications: [cluster.attempt(name) for name in names])
