@@ -21,14 +21,15 @@ def spin(colod, group, count=CPUS):
 def test_be_follows_the_formula_as_service_load_rises_and_falls(colod):
     batch, seen = spin(colod.start(CPU + GROUPS), "etl"), []
 
-    def follows():
+    def follows(share):
         others, used = kernel.others_and(batch, seconds=1)
+        assert others < share * CPUS + 0.25, "something else is busy"
         assert used == pytest.approx(max(0.05 * CPUS, 0.65 * CPUS - others), abs=0.1)
         return used
 
     for share in (0.15, 0.4, 0.9, 0.15):
         services = [colod.run("web", steady(share)) for _ in range(CPUS)]
-        seen.append(settles(follows))
+        seen.append(settles(lambda share=share: follows(share)))
         colod.end(*services)
     assert seen[0] > seen[1] > seen[2] < seen[3]
     cut = colod.events("cpu.cut")[-1]["data"]
