@@ -52,7 +52,7 @@ class Parts:
         self.backends = Backends([self.evict, net, resctrl, self.forecast, settings])
         self.sampler: Sampler = Sampler(
             {
-                Source.CPU: CpuReader(cgroups),
+                Source.CPU: CpuReader(cgroups, ceiling_quotas),
                 Source.PROBES: ProbesReader(cgroups),
                 Source.MEMORY: MemoryReader(cgroups),
                 Source.JOBS: JobsReader(cgroups),

@@ -1,5 +1,6 @@
 """Measures how much CPU the host, BE and each group have used."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from colod.config.cpu import Policy
@@ -8,6 +9,7 @@ from colod.host.cgroups.mounts import Cgroups, cpu_seconds_in
 from colod.host.kernel import cpus
 from colod.host.kernel.held import Held
 from colod.host.reader import Reader, Request
+from colod.host.scheduled_time import ScheduledTime
 from colod.host.turns import Turns
 from colod.model.layout import Layout
 
@@ -25,8 +27,10 @@ class _Counted(NamedTuple):
 class CpuReader(Reader[CpuUse]):
     """Its cost is bounded, however many groups there are."""
 
-    def __init__(self, cgroups: Cgroups) -> None:
+    def __init__(self, cgroups: Cgroups, has_quota: Callable[[], object]) -> None:
         self._cgroups = cgroups
+        self._has_quota = has_quota
+        self._scheduled = ScheduledTime(cgroups)
         self._held = Held()
         self._layout: Layout | None = None
         self._idle: tuple[float, float, dict[int, float]] | None = None
@@ -44,7 +48,9 @@ class CpuReader(Reader[CpuUse]):
         host, now, used = request.host, request.now, self._used
         if host.layout is not self._layout:
             used = self._follow(host.layout)
-        before, self._idle = self._idle, (now, *cpus.idle_seconds())
+        times = cpus.times()
+        before, self._idle = self._idle, (now, times.idle, times.idle_by_cpu)
+        most = self._scheduled.most_busy(times, needed=bool(self._has_quota()))
         self._active.follow(path for path in self._others if used.get(path, 1.0) > _ACTIVE_CORES)
         for path in {
             *self._be[:1],
@@ -64,6 +70,8 @@ class CpuReader(Reader[CpuUse]):
         if not whole or host.config.cpu.policy is Policy.CPUSET:
             by_cpu_busy = {cpu: 1 - (by_cpu[cpu] - by_cpu_before[cpu]) / interval for cpu in managed}
         busy = len(managed) - (total - total_before) / interval if whole else sum(by_cpu_busy.values())
+        if most is not None:  # the excess arises where BE runs, so on the managed CPUs
+            busy -= max(0.0, len(by_cpu) - (total - total_before + most) / interval)
         be_used = sum(used.get(path, 0.0) for path in self._be)
         return CpuUse(now, interval, min(max(busy, 0.0), len(managed)), be_used, by_cpu_busy, dict(used))
 

@@ -17,6 +17,7 @@ class Guest:
     sockets: int = 1
     cores: int = 2
     threads: int = 1
+    parameters: str = ""  # for the kernel
 
     @property
     def cpus(self) -> int:
@@ -40,6 +41,7 @@ GUESTS = {
         Guest("v1", "v1"),
         Guest("hybrid", "hybrid"),
         Guest("v2-6.12", "v2", kernel="6.12"),
+        Guest("v2-ticking", "v2", parameters="nohz=off"),
         Guest("v2-big", "v2", memory_mib=2048, sockets=2, threads=2),
         Guest("v1-big", "v1", memory_mib=2048, sockets=2, threads=2),
     )

@@ -37,7 +37,7 @@ def hardware(guest: Guest, image: Path) -> list[str]:
         *("-smp", f"{guest.cpus},sockets={guest.sockets},cores={guest.cores},threads={guest.threads}"),
         *("-m", f"{guest.memory_mib}M"),
         *("-kernel", f"{image}/vmlinux-{guest.kernel}", "-initrd", f"{image}/initrd-{guest.kernel}"),
-        *("-append", parameters),
+        *("-append", f"{parameters} {guest.parameters}"),
         *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci,max_ports=4"),
     ]
     if guest.nodes > 1:

@@ -87,7 +87,7 @@ def test_every_group_is_measured_although_the_layout_keeps_changing(place):
         tree.make(path := f"{top}/{name}")
         own = Cgroup(path, inode=tree.inode(path))
         groups[name] = GroupLayout(name, Qos.LS, None, own, jobs=(Job(name, name, JobKind.RUN, own),))
-    reader = CpuReader(cgroups)
+    reader = CpuReader(cgroups, lambda: False)
     for tick in range(1, 30):
         use = reader.read(Request(HostState(Config(), Layout(groups=groups)), Snapshot(), tick / 5))
     assert len(use.used) == len(groups)

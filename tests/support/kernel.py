@@ -1,5 +1,6 @@
 """Reads the kernel's state without any of colod's code, so that tests check one against the other."""
 
+import glob
 import math
 import os
 import re
@@ -101,14 +102,30 @@ def cores_used(*pid_lists, seconds=2.0):
 
 
 def others_and(pids, seconds=2.0):
-    """The cores that all other work on the host uses, and that these processes use."""
+    """The cores that all other threads on the host use, by the scheduler's count, and that these processes use."""
 
+    def all_threads():
+        found = {}
+        for file in glob.glob("/proc/[0-9]*/task/*/schedstat"):
+            with suppress(OSError):
+                found[file] = int(Path(file).read_text().split()[0]) / 1e9
+        return found
+
+    start, before = time.monotonic(), all_threads()
+    time.sleep(seconds)
+    interval, after = time.monotonic() - start, all_threads()
+    cores = {file: (total - before.get(file, 0)) / interval for file, total in after.items()}
+    used = sum(cores[f"/proc/{pid}/task/{pid}/schedstat"] for pid in pids)
+    return sum(cores.values()) - used, used
+
+
+def cores_not_idle(seconds):
     def idle():
         return sum(map(int, Path("/proc/stat").read_text().split()[4:6])) / os.sysconf("SC_CLK_TCK")
 
     start, before = time.monotonic(), idle()
-    (used,) = cores_used(pids, seconds=seconds)
-    return os.cpu_count() - (idle() - before) / (time.monotonic() - start) - used, used
+    time.sleep(seconds)
+    return os.cpu_count() - (idle() - before) / (time.monotonic() - start)
 
 
 def leftovers(prefix):

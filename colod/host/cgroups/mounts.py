@@ -45,7 +45,7 @@ class Cgroups:
     """The host's hierarchies. Safe to read from any thread."""
 
     def __init__(self, systemd: bool) -> None:
-        self._systemd = systemd
+        self.systemd = systemd
         self.trees: list[Tree] = []
         self._mounted: tuple[str, list[Tree]] = "", []  # with the mountinfo that they came from
         self.refresh()
@@ -63,7 +63,7 @@ class Cgroups:
         self._by_controller = {name: tree for tree in trees for name in tree.controllers}
         self.unified = next((tree for tree in trees if not tree.v1), None)
         # The hierarchy that says which process belongs to which job.
-        primary = self.unified or self.tree(_SYSTEMD if self._systemd else "cpuacct")
+        primary = self.unified or self.tree(_SYSTEMD if self.systemd else "cpuacct")
         if primary is None:
             raise ColodError("neither cgroup v2 nor the v1 cpuacct controller is mounted", "mount one")
         self.primary = primary

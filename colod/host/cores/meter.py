@@ -111,7 +111,7 @@ class CoresReader(Reader[CoreUse]):
         last, now = self._last, request.now
         if last and now - last.time < _SHORTEST_SECONDS:
             return None
-        new = self._last = _Reading(now, cpus.idle_seconds()[1], self._count())
+        new = self._last = _Reading(now, cpus.times().idle_by_cpu, self._count())
         if last is None or last.idle.keys() != new.idle.keys():
             return None
         seconds = now - last.time

@@ -34,7 +34,7 @@ class DemandReader(Reader[Demand]):
     def read(self, request: Request) -> Demand | None:
         host, now, cgroups = request.host, request.now, self._cgroups
         totals = {top: cgroups.cpu_seconds(top.path) for top in host.layout.be_tops()}
-        last, new = self._last, _Totals(now, cpus.idle_seconds()[1], totals)
+        last, new = self._last, _Totals(now, cpus.times().idle_by_cpu, totals)
         self._last = new
         if last is None:
             return None

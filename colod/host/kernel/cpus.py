@@ -2,6 +2,8 @@
 
 import os
 from functools import lru_cache
+from itertools import takewhile
+from typing import NamedTuple
 
 from colod.cpulist import parse_cpus
 from colod.host.kernel.files import read
@@ -38,20 +40,19 @@ def cores(cpus: frozenset[int]) -> tuple[tuple[int, ...], ...]:
     return tuple(sorted(found))
 
 
-def idle_seconds() -> tuple[float, dict[int, float]]:
-    """Idle time in all, and for each online CPU.
+class Times(NamedTuple):
+    """Seconds since boot. Totals are summed before they are rounded, which makes them the more precise."""
 
-    Tickless kernels time idleness exactly but only sample busy time, so use is best taken as what is not
-    idle. The total is summed before it is rounded to ticks, which makes it the more precise.
-    """
-    total, by_cpu = 0.0, {}
-    for line in read("/proc/stat").split("\n"):
-        if not line.startswith("cpu"):
-            break
-        fields = line.split()
-        seconds = (int(fields[4]) + int(fields[5])) / _TICKS_PER_SECOND
-        if fields[0] == "cpu":
-            total = seconds
-        else:
-            by_cpu[int(fields[0][3:])] = seconds
-    return total, by_cpu
+    idle: float
+    idle_by_cpu: dict[int, float]  # of each online CPU
+    system: float
+    interrupted: float  # by interrupts and by a hypervisor
+
+
+def times() -> Times:
+    """Most kernels time idleness exactly but only sample busy time, so use is best taken as what is not idle."""
+    lines = takewhile(lambda line: line.startswith("cpu"), read("/proc/stat").split("\n"))
+    total, *each = map(str.split, lines)
+    system, idle, iowait, irq, softirq, steal = (int(field) / _TICKS_PER_SECOND for field in total[3:9])
+    by_cpu = {int(f[0][3:]): (int(f[4]) + int(f[5])) / _TICKS_PER_SECOND for f in each}
+    return Times(idle + iowait, by_cpu, system, irq + softirq + steal)
