@@ -56,7 +56,7 @@ def test_a_slice_bounds_the_rise_and_changes_made_after_a_crash_stand(colod, uni
     settles(lambda: limits(path) == (0.15, 10_000), seconds=1)
     kernel.write(path, "cpu.max" if kernel.V2 else "cpu.cfs_quota_us", "12000")
     settles(lambda: limits(path) == (0.15, 12_000), seconds=1)
-    colod.reload(CONFIG)  # a pass of the keeper, which must not put systemd's 10% back
+    colod.reload(CONFIG)  # a pass of the reconciler, which must not put systemd's 10% back
     assert colod.group("web")["burst"][0]["quota"] == 0.12
     assert limits(path)[1] == 12_000
 

@@ -77,7 +77,7 @@ def watch(daemon, request):
 
 
 def matched_job(daemon):
-    """A process with secrets, once the keeper has made a job of it."""
+    """A process with secrets, once the reconciler has made a job of it."""
     command = ["sh", "-c", "sleep 1000; exit", f"password={SECRET}"]
     process = daemon.spawn(command, user=MATCHED, env={"TOKEN": SECRET, "PATH": os.defpath})
     until(lambda: daemon.prefix in kernel.cgroup_of(process.pid), timeout=90)
@@ -85,7 +85,7 @@ def matched_job(daemon):
 
 
 def still_serves(daemon):
-    """The loop, the keeper and explain's thread all get on."""
+    """The loop, the reconciler and explain's thread all get on."""
     ticks = daemon.status()["ticks"]
     assert daemon.post("pause")["paused"] and not daemon.post("resume")["paused"]
     assert daemon.get("explain?target=etl")["name"] == "etl"
@@ -111,7 +111,7 @@ def state(daemon, pids):
 
 
 def settled(daemon, pids):
-    """The state, once it has outlasted a pass of the keeper: a new job gets its settings one by one."""
+    """The state, once it has outlasted a pass of the reconciler: a new job gets its settings one by one."""
     earlier, later = None, state(daemon, pids)
     while later != earlier:
         time.sleep(2.5)

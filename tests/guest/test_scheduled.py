@@ -99,10 +99,10 @@ def bus_stopped():
 
 
 @pytest.mark.guests(full=["v2", "v1"])
-def test_cron_stays_under_any_rule_and_its_jobs_wait_for_neither_systemd_nor_the_keeper(colod, cron):
+def test_cron_stays_under_any_rule_and_its_jobs_wait_for_neither_systemd_nor_the_reconciler(colod, cron):
     colod.start(BASE + CRON_RECIPE.replace('user = "etl"', 'user = "root", name = "[cs][hlr]*"'))
     with bus_stopped():
-        # The keeper hangs over the first job's scope by the time that the minute comes.
+        # The reconciler hangs over the first job's scope by the time that the minute comes.
         cron.start(
             ("first", "@reboot", "root", "sleep 1000"),
             ("ours", "* * * * *", "root", GROWS),

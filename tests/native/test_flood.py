@@ -24,7 +24,7 @@ COSTLY = [
 
 
 @pytest.mark.full
-def test_strangers_who_flood_500_groups_leave_the_loop_the_keeper_and_root_their_time(colod):
+def test_strangers_who_flood_500_groups_leave_the_loop_the_reconciler_and_root_their_time(colod):
     colod.start(CONFIG)
     until(lambda: colod.status()["ticks"] > 10, every=1)
     watch = clients.Watch(colod)

@@ -21,9 +21,9 @@ def test_a_config_that_fails_while_it_is_applied_gives_way_to_the_one_before():
             raise OSError("halfway")
 
     reconciler.reconcile = reconcile
-    keeper = ReconcilerThread(
+    reconciler = ReconcilerThread(
         SimpleNamespace(events=None, dry_run=True), reconciler, MagicMock(), MagicMock()
     )
     with pytest.raises(OSError, match="halfway"):
-        keeper.apply(new)
+        reconciler.apply(new)
     assert reconciler.host.config is old

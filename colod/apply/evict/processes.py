@@ -3,7 +3,6 @@
 import os
 import signal
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from colod.apply.evict.signals import Signals
@@ -42,7 +41,7 @@ class Processes:
 
     def members(self) -> list[int]:
         pids = [pid for part in self._parts for pid in self._signals.members(part)]
-        return pids + [pid for pid in self._signals.members(self._job.cgroup) if not self._cleans_up(pid)]
+        return pids + [pid for pid in self._signals.members(self._job.cgroup) if self._is_work(pid)]
 
     def send(self, *signs: int, only: Collection[int] | None = None) -> None:
         chosen = {pid for pid in self.members() if only is None or pid in only}
@@ -87,12 +86,18 @@ class Processes:
         known = self.settings.values()
         return self._job.kind is JobKind.UNIT and (not known or any(each.cleans_up for each in known))
 
-    def _cleans_up(self, pid: int) -> bool:
-        """systemd starts each command as its own child, in a new session."""
-        with suppress(OSError):
-            for _ in range(_MOST_ANCESTORS if self._expects_clean_up else 0):
-                if (found := process.identify(pid)).ppid <= 1:
-                    new = found.started >= self._since and os.getsid(pid) == pid
-                    return new or any(each.cleaning == pid for each in self.settings.values())
-                pid = found.ppid
-        return False
+    def _is_work(self, pid: int) -> bool:
+        """Not if it has ended, or belongs to a clean-up command."""
+        ancestor = pid
+        for _ in range(_MOST_ANCESTORS if self._expects_clean_up else 0):
+            try:
+                if (found := process.identify(ancestor)).ppid <= 1:
+                    # systemd starts each command as its own child, which soon leaves systemd's session for a new one.
+                    new = found.started >= self._since and os.getsid(ancestor) in (ancestor, os.getsid(1))
+                    return not new and all(each.cleaning != ancestor for each in self.settings.values())
+                ancestor = found.ppid
+            except OSError:
+                if ancestor == pid:
+                    return False
+                ancestor = pid  # it has a new parent now
+        return True

@@ -250,7 +250,10 @@ class Scene:
     def join(self, name, command, group=None, **options):
         """Starts a workload for this round. Without a group, a rule may match it."""
         made = self.colod.run(group, command) if group else self.colod.spawn(command, **options)
-        self._guests[name] = made, None if group else state.process(name, made.pid, self.colod.prefix)
+        before = None if group else state.process(name, made.pid, self.colod.prefix)
+        if before:  # a reservation may be confining it
+            before[name, "affinity"] = set(range(os.cpu_count()))
+        self._guests[name] = made, before
         return made
 
     def join_matched(self):
