@@ -69,7 +69,6 @@ class ReconcilerThread:
         self._context.actuator.properties.most_units = _UNITS_AT_START
         self.apply(self._config)
         self._context.actuator.properties.most_units = None
-        self._context.actuator.values.verify_all(count=False)  # undoes what a crashed daemon left
         self._thread.start()
 
     def stop(self, timeout: float) -> None:

@@ -80,6 +80,11 @@ def test_the_weight_that_the_idle_class_erases_comes_back(scenes, guest):
     between(scenes, guest, "start", "start", "crunch.service/cpu.idle 1")
 
 
+@pytest.mark.guests("v1", full=["v2"])
+def test_so_it_does_if_the_next_daemon_no_longer_manages_the_unit(scenes, guest):
+    play(scenes, guest, Plan("release", Trap("reload", step=1), recovery="start"))
+
+
 @pytest.mark.guests(full=["v1"])
 def test_a_quota_that_is_half_restored_is_finished(scenes, guest):
     between(scenes, guest, "killed", "restore", "_be.slice/cpu.cfs_quota_us -1")

@@ -39,6 +39,7 @@ class Actuator:
         self._journal = journal
         self.systemd = systemd
         self._standing = Standing()
+        self._inherited = bool(journal.all(ValueRecord))  # from a daemon that crashed
         self._mirrored: list[tuple[Cgroup, Property]] | None = None
 
     def stand(self, standing: Standing) -> None:
@@ -48,6 +49,10 @@ class Actuator:
             idle = (want.cgroup for want in standing.wants if want.setting is CPU_IDLE)
             self.properties.note_weights(cgroup for cgroup in idle if not cgroup.owned)
             self.values.want(STANDING, standing.wants)
+        if self._inherited:
+            # Values go back before properties do: systemd cannot write a unit's weight while it is still idle.
+            self._inherited = False
+            self.values.verify_all(count=False)
         self.tasks.sync(standing.idle_tasks, standing.idle_io)
         self.scores.sync(standing.oom_scores)
         self.bursts.sync()
