@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from colod.config.evict import OnStarvation
 from colod.control.evict.starvation import action_for
+from colod.core.readings.cpu import CpuUse
 from colod.core.readings.jobs import Demand, JobDemand
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.jobs import measure
@@ -17,6 +18,13 @@ class _Totals(NamedTuple):
     time: float
     idle: dict[int, float]  # seconds, by CPU
     used: dict[Cgroup, float | None]  # seconds, by each of BE's tops
+
+
+def _usable(quotas: dict[str, float], use: CpuUse | None) -> float:
+    """What is set aside for a cgroup at rest does not feed a job in another."""
+    used = {path: use.used.get(path, 0.0) if use else 0.0 for path in quotas}
+    pressing = {path: cores for path, cores in quotas.items() if used[path] > cores / 2}
+    return sum((used | pressing if pressing else quotas).values())
 
 
 class DemandReader(Reader[Demand]):
@@ -51,7 +59,7 @@ class DemandReader(Reader[Demand]):
             # The top's limit is the ceiling less the quotas of units in place.
             limit = min(limit, measure.cpu_limit(cgroups, top.path) + be_used - used.get(top, 0.0))
             if (quotas := self._quotas()) and top.path not in quotas:  # as on v1 with containers
-                limit = min(limit, sum(quotas.values()))
+                limit = min(limit, _usable(quotas, request.snapshot.cpu))
         evictions = request.snapshot.evictions
         jobs = self._jobs(host, evictions.frozen if evictions else ())
         return Demand(now, count, limit, be_used, sum(job.wanted for job in jobs.values()), jobs)

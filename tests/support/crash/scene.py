@@ -127,6 +127,7 @@ class Scene:
             self.close = stack.pop_all().close
 
     def config(self, **options):
+        self._reserves = self.wide and not options.get("released")
         return _config(self.drive, self.wide, **options)
 
     def _build(self, stack):
@@ -218,10 +219,10 @@ class Scene:
                 raise RuntimeError(f"colod has ended:\n{self.colod.said()}")
             assert re.search(r"kind='net\.(cut|raise)'", self.colod.said()), self.colod.said()
             # On v1, a group with containers has the ceiling on each of them, and none above.
-            assert kernel.quota(self._box.path) < 1.5 if self.wide else kernel.quota(self.top) < math.inf
+            assert kernel.quota(self._box.path) < 1.5 if self._reserves else kernel.quota(self.top) < math.inf
             assert memory.ceiling(self.top) < memory.percent(85)
             assert disk.limit(self.etl, self.drive, "wbps") <= WRITE_LIMIT
-            if self.wide:
+            if self._reserves:
                 status = self.colod.answers()
                 assert status and status["features"]["probes"]["backend"] == "libbpf"
                 assert kernel.read(self._box.path, "cpu.idle") == "1"
@@ -252,7 +253,7 @@ class Scene:
         made = self.colod.run(group, command) if group else self.colod.spawn(command, **options)
         before = None if group else state.process(name, made.pid, self.colod.prefix)
         if before:  # a reservation may be confining it
-            before[name, "affinity"] = set(range(os.cpu_count()))
+            before |= {(name, "affinity"): set(range(os.cpu_count())), (name, "hierarchies with colod"): []}
         self._guests[name] = made, before
         return made
 
@@ -308,6 +309,8 @@ class Scene:
         found = state.values(self._lasting)
         for name, pid in self._jobs.items():
             found |= state.process(name, pid, self.colod.prefix)
+            # On v1, jobs are in that hierarchy only while the config reserves cores.
+            found[name, "hierarchies with colod"] = set(found[name, "hierarchies with colod"]) - {"cpuset"}
         # A reload that was cut short leaves the old limit or the new.
         for name, tight, usual in (
             ("pids.max", "80", "100"),
