@@ -20,16 +20,16 @@ def config(threshold, more=""):
 
 @pytest.mark.guests(full=["v2-big", "v1-big"])
 def test_be_follows_the_formula_through_three_sizes_and_back(colod):
-    colod.start(config(47))  # 3.76 CPUs
+    colod.start(config(49))  # 3.92 CPUs
     batch, sets = [colod.run("etl", SPIN).pid for _ in range(4)], []
     services = []
 
     def follows(size):
         cpus = os.sched_getaffinity(batch[0])
         assert len(cpus) == size
-        others, used = kernel.others_and(batch)
+        busy, used = kernel.not_idle_and(batch)
         assert os.sched_getaffinity(batch[0]) == cpus
-        assert size - 0.25 <= 3.76 - others < size + 1 or size == 1
+        assert size - 0.25 <= 3.92 - (busy - used) < size + 1 or size == 1
         assert size - 0.4 < used < size + 0.1
         return cpus
 

@@ -17,7 +17,7 @@ def test_time_that_the_kernel_miscounts_is_not_taken_from_be(colod):
 
     def gets_the_rest():
         others, used = kernel.others_and(batch, seconds=5)
-        assert kernel.cores_not_idle(5) > others + used + 0.1, "the kernel does not miscount"
+        assert kernel.not_idle_and(batch, 5)[0] > others + used + 0.1, "the kernel does not miscount"
         return others + used == pytest.approx(1, abs=0.1)
 
     settles(gets_the_rest, timeout=90)

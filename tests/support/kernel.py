@@ -119,13 +119,15 @@ def others_and(pids, seconds=2.0):
     return sum(cores.values()) - used, used
 
 
-def cores_not_idle(seconds):
+def not_idle_and(pids, seconds=2.0):
+    """The cores that were not idle, by /proc/stat, and those that these processes use. It costs next to nothing."""
+
     def idle():
         return sum(map(int, Path("/proc/stat").read_text().split()[4:6])) / os.sysconf("SC_CLK_TCK")
 
     start, before = time.monotonic(), idle()
-    time.sleep(seconds)
-    return os.cpu_count() - (idle() - before) / (time.monotonic() - start)
+    (used,) = cores_used(pids, seconds=seconds)
+    return os.cpu_count() - (idle() - before) / (time.monotonic() - start), used
 
 
 def leftovers(prefix):
