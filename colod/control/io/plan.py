@@ -15,6 +15,9 @@ from colod.model.layout import Cgroup, HostState, lineage
 LEAST_IOPS = 4
 # The kernel takes no less.
 _LEAST = (4096, 4096, 2, 2)
+# On Linux 6.1, a change to a limit of under one request in a slice lets all through for a moment. So a lane that
+# wakes gets this much in one step.
+_BUSY_IOPS = 12
 # v1 counts a cgroup's requests only while it has a limit. No cgroup reaches this one.
 COUNTING_IOPS = 10_000_000
 # Less debt than this is only a burst that fell into one tick. A lane at its limit slowly leaves debt behind.
@@ -147,8 +150,18 @@ def fixed(
             lanes = [Lane(holder.cgroup.path, key, field) for holder in group for key in volumes]
             used = {lane: (0, use.get((lane.path, lane.device), NOTHING)[field]) for lane in lanes}
             empty = {holder.cgroup.path for holder in group if holder.empty}
-            caps = _with_passing(_divide(value, used, empty), disk)
+            caps, busy = _divide(value, used, empty), [lane for lane, (_, rate) in used.items() if rate]
+            if field >= _READS:
+                caps |= {
+                    lane: max(_whole_slices(caps[lane]), min(_BUSY_IOPS, value / len(busy))) for lane in busy
+                }
+            caps = _with_passing(caps, disk)
             yield {lane: min(value, max(_LEAST[field], cap)) for lane, cap in caps.items()}
+
+
+def _whole_slices(iops: float) -> float:
+    """Linux 6.1 rounds a limit down to whole requests in each tenth of a second, so that 19 would mean 10."""
+    return round(iops, -1) if iops % 10 >= 7.5 else iops
 
 
 def counting(disk: Disk, paths: Collection[str]) -> Limits:
