@@ -551,6 +551,12 @@ components:
         priority: { enum: [prod, mid, batch, free, null] }
         cpu_used: { type: [number, "null"] }
         runq_p99_us: { type: [number, "null"] }
+        requests_per_second: { type: [number, "null"], description: Only a service has this and the next five. }
+        latency_p50_us: { type: [number, "null"] }
+        latency_p99_us: { type: [number, "null"] }
+        latency_source: { enum: [kernel, histogram, cpi, null] }
+        slowdown_percent: { type: [number, "null"] }
+        slowdown_range: { type: [array, "null"], items: { type: number }, minItems: 2, maxItems: 2 }
         cgroup: { type: [string, "null"] }
         slice: { type: [string, "null"] }
         job_count: { type: integer }

@@ -25,4 +25,6 @@ if current() is None:
     )
     settings.load_profile("seeded")
 
-pytest.register_assert_rewrite(*(f"tests.support.{name}_cases" for name in ("feedback", "perf", "probe")))
+pytest.register_assert_rewrite(
+    *(f"tests.support.{name}_cases" for name in ("feedback", "latency", "perf", "probe"))
+)

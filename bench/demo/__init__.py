@@ -1,1 +1,1 @@
-"""The one-minute demo: Redis beside compression jobs, with and without colod."""
+"""The one-minute demo: a service beside batch jobs, under `cpu.idle` and under colod."""

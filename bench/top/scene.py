@@ -4,7 +4,8 @@ import subprocess
 import time
 from contextlib import closing
 
-from bench.demo.__main__ import corpus, free_port
+from bench.latency.programs import corpus
+from tests.support.answering import free_port
 from tests.support.colod import CPU_ONLY, SPIN, Colod, steady
 from tests.support.terminal import Terminal
 from tests.support.waiting import until

@@ -10,6 +10,7 @@ from colod.config.cpu import RUNQ_TARGET
 from colod.config.evict import COMMAND, GRACE, OnStarvation
 from colod.config.io import IoLimit
 from colod.config.keys import InvalidError, Key, Kind, Table, choice, words
+from colod.config.latency import LATENCY_TARGET, MAX_SLOWDOWN, LatencyFrom
 from colod.config.manager import Manager
 from colod.config.quantities import Amount
 
@@ -51,6 +52,7 @@ _PRIORITIES = {
     Qos.BE: (Priority.BATCH, Priority.MID, Priority.FREE),
 }
 _BE_ONLY = ("cpu_limit", "memory_limit", "tasks_limit", "io_limits")
+_SERVICE_KEYS = ("runq_target", "cpu_burst", "max_slowdown", "latency_target", "latency_from")
 _EVICTION_KEYS = ("evict_order", "evict_exempt", "evict_grace", "evict_hook", "on_starvation")
 
 
@@ -127,6 +129,14 @@ class Group(Table, frozen=True):
     bind_memory: Annotated[
         bool | None, Key(keys.BOOLEAN, "With cpus: its memory stays on their nodes, unless this is false.")
     ] = None
+    max_slowdown: Annotated[float | None, Key(MAX_SLOWDOWN, "Services: replaces latency.max_slowdown.")] = (
+        None
+    )
+    latency_target: Annotated[
+        float | None,
+        Key(LATENCY_TARGET, "Services, in place of max_slowdown: batch work may raise its p99 to this."),
+    ] = None
+    latency_from: LatencyFrom = LatencyFrom()
     runq_target: Annotated[float | None, Key(RUNQ_TARGET, "Services: replaces cpu.runq_target.")] = None
     cpu_burst: Annotated[bool, Key(keys.BOOLEAN, "Services: it may exceed its CPU quota in bursts.")] = False
     burst_max_factor: Annotated[float | None, Key(FACTOR, "With cpu_burst: replaces burst.max_factor.")] = (
@@ -184,10 +194,11 @@ class Group(Table, frozen=True):
             )
         if self.bind_memory is not None and not self.cpus:
             raise InvalidError("bind_memory", "the group reserves no CPUs", "set cpus, or remove the key")
-        if self.runq_target and not self.qos.is_service:
-            raise InvalidError("runq_target", f"a {self.qos} group is not a service", "remove the key")
-        if self.cpu_burst and not self.qos.is_service:
-            raise InvalidError("cpu_burst", f"a {self.qos} group is not a service", "remove the key")
+        for key in _SERVICE_KEYS:
+            if getattr(self, key) not in (None, False, LatencyFrom()) and not self.qos.is_service:
+                raise InvalidError(key, f"a {self.qos} group is not a service", "remove the key")
+        if self.max_slowdown and self.latency_target:
+            raise InvalidError("latency_target", "the group has max_slowdown too", "keep one of the two")
         if self.burst_max_factor and not self.cpu_burst:
             raise InvalidError("burst_max_factor", "the group does not burst", "add cpu_burst = true")
         if self.qos is not Qos.BE:

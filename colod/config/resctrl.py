@@ -24,7 +24,7 @@ class Share(Table, frozen=True):
 class Resctrl(FeatureTable, frozen=True):
     mode: Annotated[
         ShareMode,
-        Key(choice(ShareMode), "Whether BE's share is fixed, or services' CPI moves it below that."),
+        Key(choice(ShareMode), "Whether BE's share is fixed, or the slowdown budget may lower it."),
     ] = ShareMode.FIXED
     path: Annotated[str, Key(PATH, "Where resctrl is mounted.")] = "/sys/fs/resctrl"
     bandwidth: Annotated[

@@ -15,6 +15,7 @@ from colod.config.groups import Group, Qos
 from colod.config.history import History, Metrics
 from colod.config.io import Io
 from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table, choice
+from colod.config.latency import Latency
 from colod.config.memory import Memory
 from colod.config.net import Net
 from colod.config.probes import Probes
@@ -80,6 +81,7 @@ class Config(Table, frozen=True):
     cpu: Cpu = Cpu()
     cores: Cores = Cores()
     probes: Probes = Probes()
+    latency: Latency = Latency()
     memory: Memory = Memory()
     evict: Evict = Evict()
     io: Io = Io()

@@ -10,6 +10,7 @@ import msgspec
 from colod.config import Config
 from colod.config.keys import FeatureTable
 from colod.core.harm import Harm
+from colod.core.holds import NO_HOLDS, Holds
 from colod.core.snapshot import Needs, Snapshot
 from colod.model.layout import HostState
 from colod.model.standing import CgroupControllers, Standing
@@ -51,6 +52,8 @@ class Decision(msgspec.Struct, Generic[S], frozen=True):
     notes: Sequence[Note] = ()
     ceilings: Sequence[Ceiling] = ()
     wake: float = math.inf  # when to be asked again, even if no reading is fresh
+    holds: Holds = NO_HOLDS  # for the controllers that come later
+    relieved: bool = False  # it has lifted its limits, holds included, to free a service
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -66,6 +69,8 @@ class Outcome(msgspec.Struct, frozen=True):
     wake: float = math.inf
     error: Exception | None = None  # of a recent step
     error_at: float = -math.inf
+    holds: Holds = NO_HOLDS  # as far as they are applied
+    relieved: bool = False
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -82,6 +87,14 @@ class Inputs(msgspec.Struct, frozen=True):
         """Whether its decisions reach the kernel."""
         return self.outcomes[controller.name].applied
 
+    @property
+    def holds(self) -> Holds:
+        return next((each.holds for each in self.outcomes.values() if each.holds is not NO_HOLDS), NO_HOLDS)
+
+    @property
+    def relieved(self) -> bool:
+        return any(each.relieved for each in self.outcomes.values())
+
 
 class Controller(ABC, Generic[S]):
     """It keeps nothing itself: all that it remembers is in its state, which is immutable.
@@ -91,6 +104,7 @@ class Controller(ABC, Generic[S]):
 
     name: ClassVar[str]  # in status, and of its table in the config
     passive: ClassVar[bool] = False  # it only measures, so it goes on through a pause
+    applies_holds: ClassVar[bool] = False  # it is also asked whenever those change
 
     def switches(self, config: Config) -> FeatureTable:
         table = getattr(config, self.name, None)

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from colod.core.controller import Controller, Decision, Inputs, Note, Outcome
 from colod.core.harm import Harm, assess
+from colod.core.holds import NO_HOLDS
 from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
 from colod.model.layout import HostState
 from colod.model.standing import CgroupControllers, Standing
@@ -121,14 +122,16 @@ class Engine:
             )
 
         inputs = Inputs(host, snapshot, assess(host, snapshot), outcomes)
-        stepped, needs_changed = [], False
+        stepped, needs_changed, holds_changed = [], False, False
         actions: list[Action] = []
         notes: list[Note] = []
         for name, old in outcomes.items():
-            if everyone or snapshot.time >= old.wake or not snapshot.fresh.isdisjoint(old.needs):
+            called = everyone or (holds_changed and old.controller.applies_holds)
+            if called or snapshot.time >= old.wake or not snapshot.fresh.isdisjoint(old.needs):
                 outcomes[name], decision = self._ask(old, inputs, paused)
                 stepped.append(name)
                 needs_changed |= outcomes[name].needs != old.needs
+                holds_changed |= outcomes[name].holds != old.holds
                 actions += [Action(name, what, old.applied) for what in decision.actions]
                 notes += [_worded(note, old.applied) for note in decision.notes]
 
@@ -171,6 +174,8 @@ class Engine:
             wake,
             recent,
             old.error_at,
+            decision.holds if old.applied else NO_HOLDS,
+            decision.relieved,
         ), decision
 
     def last_notes(self, host: HostState, now: float) -> list[Note]:

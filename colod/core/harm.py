@@ -23,6 +23,9 @@ class Resource(StrEnum):
     CPU = "cpu"
     MEMORY = "memory"
     DISK = "disk"
+    NETWORK = "network"
+    CACHE = "cache"
+    BANDWIDTH = "memory_bandwidth"
 
 
 class Harm(NamedTuple):

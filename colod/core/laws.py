@@ -13,6 +13,10 @@ def hold_off(before: float, first: float, longest: float) -> float:
     return min(longest, max(first, 2 * before))
 
 
+def between(low: float, high: float, share: float) -> float:
+    return low + (high - low) * share
+
+
 def remembered(function: F) -> F:
     """Keeps the last result of a function of immutable values, for as long as it is given the same objects."""
     last: list[tuple[tuple[object, ...], object]] = []

@@ -9,6 +9,7 @@ from colod.core.readings.cores import CoreUse, Locality, NodeMemory, Pages
 from colod.core.readings.cpu import CpuUse, Quotas
 from colod.core.readings.disks import DiskSample, DiskSurvey
 from colod.core.readings.jobs import Demand, Evictions, JobFigures
+from colod.core.readings.latency import Suspect, Timings
 from colod.core.readings.links import Hooked, Link, Side, Traffic
 from colod.core.readings.memory import MemoryUse
 from colod.core.readings.probes import Probed
@@ -22,6 +23,10 @@ class Source(StrEnum):
 
     CPU = auto()
     PROBES = auto()
+    RESPONSES = auto()
+    PAGES = auto()
+    CYCLES = auto()
+    SUSPECTS = auto()
     MEMORY = auto()
     JOBS = auto()
     DEMAND = auto()
@@ -61,6 +66,10 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     cpu: CpuUse | None = None
     probes: Probed | None = None
+    responses: Timings | None = None  # from the kernel
+    pages: Timings | None = None  # from services' own histograms
+    cycles: Timings | None = None  # from the CPUs' counters
+    suspects: tuple[Suspect, ...] | None = None
     memory: MemoryUse | None = None
     jobs: JobFigures | None = None
     demand: Demand | None = None

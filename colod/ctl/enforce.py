@@ -133,7 +133,9 @@ def _outcome(config: Config, changes: Changes, dry_run: bool) -> Iterator[str]:
         return bool(table.enabled and not changes.get(name, table.observe))
 
     groups = config.be_groups()
-    if not any(map(acts, switches.features())):
+    if not any(
+        acts(name) for name in switches.features() if name != "latency"
+    ):  # that acts only through others
         yield "Every feature only observes. Next: `colodctl enforce limits` holds batch work back."
     elif not groups:
         yield "There is no BE group, so no work is held back or ended."

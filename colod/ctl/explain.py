@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from colod.ctl.terminal import BOLD, DIM, STATE_STYLES, YELLOW, Line, Span, hanging
+from colod.record.history.wording import slowdown_text
 
 Reply = dict[str, Any]
 
@@ -38,6 +39,7 @@ def lines(reply: Reply, width: int | None) -> list[Line]:
             _INDENT, f"oom_score_adj {reply['oom_score_adj']}", width
         )
     if group:
+        sections["SLOWDOWN"] = [line for text in _slowdown(reply) for line in hanging(_INDENT, text, width)]
         sections[f"FIGURES OF GROUP {group['name']}"] = hanging(_INDENT, _figures(group, _NOT_FIGURES), width)
         sections["NOTES"] = [
             line for note in group["notes"] for line in hanging(_INDENT, note, width, YELLOW)
@@ -57,6 +59,21 @@ def _headline(reply: Reply) -> str:
     who = f"Process {name} ({reply['process_name']})" if reply["kind"] == "pid" else name
     where = f"group {group['name']} ({rank})" if group else "no group"
     return f"{who} is in {where}" + "".join(f", in the cgroup {path}" for path in reply["cgroups"])
+
+
+def _slowdown(reply: Reply) -> Iterator[str]:
+    group = reply["group"]
+    if group.get("latency_source"):
+        yield f"by batch work: {slowdown_text(group['slowdown_percent'], group['slowdown_range'])}"
+    for hold in reply["features"]["latency"].get("holds", ()):
+        inside = any(f"{path}/".startswith(f"{hold['cgroup']}/") for path in reply["cgroups"])
+        if (
+            group["name"] == hold["service"]
+            or inside
+            or (reply["kind"] == "group" and group["name"] == hold["group"])
+        ):
+            cause = f"it slowed {hold['service']} by {hold['slowdown_percent']:.0f}%"
+            yield f"{hold['job'] or 'all of BE'} is held on {hold['resource']}, because {cause}"
 
 
 def _why_none(reply: Reply) -> str:
@@ -99,6 +116,7 @@ def _features(reply: Reply, width: int | None) -> Iterator[Line]:
     is_be = reply["group"] is not None and reply["group"]["qos"] == "BE"
     sources = {asker["source"] for entry in reply["settings"] for asker in entry["asked_by"]}
     if group := reply["group"]:
+        sources |= {"latency"} if "latency_source" in group else set()
         sources |= {
             n for n, f in reply["features"].items() if group.get(n) or group["qos"] in f.get("classes", ())
         }

@@ -23,7 +23,7 @@ from colod.record.history.times import Range, time_range
 from colod.text import printable
 
 Options = argparse.Namespace
-_HOUR, _DAY = 3600.0, 86400.0
+_HOUR, DAY = 3600.0, 86400.0
 _ROWS = 30
 _MOST_EVENTS = 100_000
 _STEP = DURATION.within("1s", "3660d")
@@ -33,7 +33,7 @@ def _warn(text: str) -> None:
     print(f"colodctl: {printable(text)}", file=sys.stderr)
 
 
-def _open(options: Options, usual: float, *configs: str) -> tuple[Reader, Range]:
+def open_history(options: Options, usual: float, *configs: str) -> tuple[Reader, Range]:
     """A bad range is refused before the daemon is asked for anything."""
     time_range(options.since, options.until, time.time(), usual)
     reader = Reader(_folder(options, configs))
@@ -68,13 +68,13 @@ def _exists(folder: Path) -> bool:
         raise ColodError(f"cannot read {folder}: {error.strerror}", "check the path, or use sudo") from None
 
 
-def _finish(reader: Reader, reply: dict[str, Any]) -> dict[str, Any]:
+def with_warnings(reader: Reader, reply: dict[str, Any]) -> dict[str, Any]:
     for warning in reader.warnings():
         _warn(warning)
     return reply | {"warnings": [printable(warning) for warning in reader.warnings()]}
 
 
-def _nothing(reader: Reader, hint: str) -> ColodError:
+def nothing_in(reader: Reader, hint: str) -> ColodError:
     return ColodError("; ".join([f"{reader.folder} holds nothing for that time", *reader.warnings()]), hint)
 
 
@@ -86,12 +86,12 @@ def history(options: Options) -> dict[str, Any]:
         raise UsageError(
             f"--step: cannot use {options.step[:80]!r}: {error}", f"write {_STEP.hint}"
         ) from None
-    reader, span = _open(options, _HOUR)
+    reader, span = open_history(options, _HOUR)
     reply = {"topic": topic, "since": round(span.since, 3), "until": round(span.until, 3)}
     if topic == "events":
         if not (events := _events(reader, span, options)):
             _check_group(options.group, _group_names(reader, span))
-        return _finish(reader, reply | {"events": events})
+        return with_warnings(reader, reply | {"events": events})
     shown = query.covered(reader, span) or span
     step = step or query.round_step((shown.until - shown.since) / _ROWS)
     rows, names = reader.rows("figures", *span), set()
@@ -105,7 +105,7 @@ def history(options: Options) -> dict[str, Any]:
     points = [query.as_point(point) for point in query.points(filter(wanted, rows), step)]
     if points:
         _check_group(options.group, names)
-    return _finish(reader, reply | {"step": step, "points": points})
+    return with_warnings(reader, reply | {"step": step, "points": points})
 
 
 def _group_names(reader: Reader, span: Range) -> Iterator[str]:
@@ -136,18 +136,18 @@ def _events(reader: Reader, span: Range, options: Options) -> list[dict[str, Any
 
 
 def incidents(options: Options) -> dict[str, Any]:
-    reader, span = _open(options, time.time())
+    reader, span = open_history(options, time.time())
     found = (each for each in reader.rows("incidents", *span) if options.group in (None, each.service))
     if options.id is None:
         brief = ("moments", "symptoms", "actions")
         listed = [{k: v for k, v in _plain(each).items() if k not in brief} for each in found]
         if not listed:
             _check_group(options.group, _group_names(reader, span))
-        return _finish(reader, {"incidents": listed})
+        return with_warnings(reader, {"incidents": listed})
     if not (chosen := deque((each for each in found if options.id in (each.id, "last")), maxlen=1)):
         cause = "; ".join([f"there is no incident {options.id[:80]!r}", *reader.warnings()])
         raise UsageError(cause, "`colodctl incidents` lists them")
-    return _finish(reader, _plain(chosen[0]))
+    return with_warnings(reader, _plain(chosen[0]))
 
 
 def _plain(incident: Incident) -> dict[str, Any]:
@@ -159,11 +159,11 @@ def replay(options: Options) -> dict[str, Any]:
     from colod.record.replay.run import replay
 
     config = load(options.config)
-    reader, span = _open(options, _HOUR, options.config)
+    reader, span = open_history(options, _HOUR, options.config)
     reply = replay(reader, config, span)
     if not reply["ceilings"]:
-        raise _nothing(reader, "try an earlier --since, and see that history.inputs is true")
-    return _finish(reader, reply)
+        raise nothing_in(reader, "try an earlier --since, and see that history.inputs is true")
+    return with_warnings(reader, reply)
 
 
 def report(options: Options) -> None:
@@ -171,12 +171,12 @@ def report(options: Options) -> None:
     from colod.record.report.page import render
     from colod.record.report.summary import summarise
 
-    reader, span = _open(options, _DAY)
+    reader, span = open_history(options, DAY)
     shown = query.covered(reader, span)
     summary = summarise(reader, Range(shown.since, min(shown.until, time.time()))) if shown else None
     if summary is None or not summary.of(Node):
-        raise _nothing(reader, "try an earlier --since, or let colod run for a while")
-    page = render(summary, _finish(reader, {})["warnings"]).encode()
+        raise nothing_in(reader, "try an earlier --since, or let colod run for a while")
+    page = render(summary, with_warnings(reader, {})["warnings"]).encode()
     if options.output == "-":
         sys.stdout.buffer.write(page)
         sys.stdout.buffer.flush()

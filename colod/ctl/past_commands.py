@@ -13,7 +13,10 @@ def _later(module: str, name: str) -> Callable[[Any], Any]:
 
 def add(command: Callable[..., argparse.ArgumentParser]) -> None:
     def reading(name: str, text: str, usual: str, has_view: bool = True) -> argparse.ArgumentParser:
-        sub = command(name, text, _later("past", name), _later("past_views", name) if has_view else None)
+        view = _later("past_views", name) if has_view else None
+        return with_range(command(name, text, _later("past", name), view), usual)
+
+    def with_range(sub: argparse.ArgumentParser, usual: str) -> argparse.ArgumentParser:
         vars(sub)["_negative_number_matcher"] = re.compile(r"-[0-9]")  # or the -2h in `--since -2h` is a flag
         sub.add_argument(
             "--since", metavar="TIME", help=f"such as 2h, 'yesterday 22:00' or 2026-03-01; default: {usual}"
@@ -21,6 +24,11 @@ def add(command: Callable[..., argparse.ArgumentParser]) -> None:
         sub.add_argument("--until", metavar="TIME", help="default: now")
         sub.add_argument("--state-dir", metavar="DIR", help="read this state folder, and ask no daemon")
         return sub
+
+    text = "each service's slowdown, and the jobs behind it"
+    with_range(
+        command("impact", text, _later("impact", "impact"), _later("impact", "view")), "how it stands now"
+    )
 
     history = reading("history", "use, ceilings, latency and events over time", "an hour before --until")
     history.add_argument("topic", nargs="?", choices=("node", "groups", "disks", "links", "events"))

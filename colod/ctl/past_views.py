@@ -41,6 +41,8 @@ _COLUMNS: dict[str, Sequence[tuple[str, str, Spell]]] = {
         ("QOS", "qos", str),
         ("JOBS", "jobs", str),
         ("CORES", "cpu", _cores),
+        ("P99", "latency_p99_us", micros_text),
+        ("SLOWDOWN", "slowdown_percent", _percent),
         ("RUNQ P99", "runq_p99_us", micros_text),
         ("BY BATCH", "batch_blame", _share),
         ("MEMORY STALL", "memory_stall", _share),

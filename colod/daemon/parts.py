@@ -22,6 +22,10 @@ from colod.host.disks.survey import DiskSurveyReader
 from colod.host.disks.use import DisksReader
 from colod.host.jobs.demand import DemandReader
 from colod.host.jobs.figures import JobsReader
+from colod.host.latency.cycles import CyclesReader
+from colod.host.latency.pages import PagesReader
+from colod.host.latency.responses import ResponsesReader
+from colod.host.latency.suspects import SuspectsReader
 from colod.host.memory.use import MemoryReader
 from colod.host.net.links import LinksReader
 from colod.host.net.traffic import TrafficReader
@@ -54,6 +58,10 @@ class Parts:
             {
                 Source.CPU: CpuReader(cgroups, ceiling_quotas),
                 Source.PROBES: ProbesReader(cgroups),
+                Source.RESPONSES: ResponsesReader(cgroups),
+                Source.PAGES: PagesReader(),
+                Source.CYCLES: CyclesReader(cgroups),
+                Source.SUSPECTS: SuspectsReader(cgroups),
                 Source.MEMORY: MemoryReader(cgroups),
                 Source.JOBS: JobsReader(cgroups),
                 Source.DEMAND: DemandReader(cgroups, self.evict.freezer.can_freeze, ceiling_quotas),

@@ -23,7 +23,7 @@ from colod.record.recent import Recent
 from colod.text import printable
 
 # These come first in a reply.
-_FIRST = ("cpu", "memory", "io", "net", "probes", "evict")
+_FIRST = ("latency", "cpu", "memory", "io", "net", "probes", "evict")
 _MOST_HARM_SHOWN = 20
 _MAX_JOBS_SHOWN = 100
 

@@ -224,13 +224,18 @@ def _vendor(
     return Setting(name, name.partition(".")[0], (name,), codec, patch.unset[0], property, patch=patch)
 
 
-def _own_cpu_cgroup(identity: int, manager: Manager) -> Property | None:
-    """A service has the file only once a property has put it under the cpu controller. BE's class does that."""
-    if identity < 0:
-        return None
+def own_cgroup(controller: str, manager: Manager) -> Property | None:
+    """What gives a unit a cgroup of its own under the cpu or io controller. v1's io limits would not reach into one."""
+    if controller == "io":
+        return None if manager.v1 else Property("IOAccounting", "b", True, max)
     if manager.v1:
         return Property("CPUAccounting", "b", True, max)
     return Property("CPUWeight", "t", 100, lambda theirs, ours: ours if theirs == UINT64_MAX else theirs)
+
+
+def _own_cpu_cgroup(identity: int, manager: Manager) -> Property | None:
+    """A service has the file only once a property has put it under the cpu controller. BE's class does that."""
+    return None if identity < 0 else own_cgroup("cpu", manager)
 
 
 def _identity(position: Position, config: Vendor) -> int:

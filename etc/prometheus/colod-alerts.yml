@@ -52,6 +52,14 @@ groups:
           summary: Batch work makes {{ $labels.group }} on {{ $labels.instance }} wait for CPUs
           description: See `colodctl incidents`, and that the cpu feature is active.
 
+      - alert: ColodServiceOverBudget
+        expr: avg_over_time(colod_group_over_budget[15m]) > 0.5
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Batch work slows {{ $labels.group }} on {{ $labels.instance }} by more than its budget
+          description: See `colodctl impact`, and `colodctl events --kind latency`.
+
       - alert: ColodServiceShortOfMemory
         expr: avg_over_time(colod_group_pressure_ratio{resource="memory", qos=~"LS|LSR|LSE"}[5m]) > 0.05
         for: 10m

@@ -16,6 +16,7 @@ from tests.guest.test_service import service  # noqa: F401
 from tests.lab.drive import spare_drive_held
 from tests.support import disk, kernel, memory
 from tests.support.history import DASHBOARD, RULES, asked, fetch, metrics_named, replayed, samples, scrape
+from tests.support.latency_cases import TIMED
 from tests.support.memory import Hog
 from tests.support.network import MBIT, NetColod, Network
 from tests.support.traffic import Traffic
@@ -95,7 +96,7 @@ def test_every_feature_is_measured_recorded_and_replayed(everything, guest):
 
         def measured():
             live.update(series.partition("{")[0] for series in samples(scrape(colod.socket)))
-            assert metrics_named(RULES.read_text() + DASHBOARD.read_text()) - live == set()
+            assert metrics_named(RULES.read_text() + DASHBOARD.read_text()) - live <= TIMED
             return True
 
         until(measured, timeout=90, every=1)
@@ -104,7 +105,9 @@ def test_every_feature_is_measured_recorded_and_replayed(everything, guest):
         rare += " memory_level_info be_cpu_wanted_cores"
         rare += " resctrl_share_ratio burst_raised_quotas group_burst_cores"
         rare += " container_engines group_containers group_containers_in_place"
-        assert {family.name for family in FAMILIES} - live <= {f"colod_{name}" for name in rare.split()}
+        assert {family.name for family in FAMILIES} - live - TIMED <= {
+            f"colod_{name}" for name in rare.split()
+        }
         until(
             lambda: [e for e in colod.events("incident") if e["data"]["trigger"] == "io"], timeout=60, every=1
         )

@@ -1,15 +1,17 @@
 """The real daemon on a stand-in for resctrl, which no emulated CPU has."""
 
+import math
 import os
-import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.support import fuse, kernel
+from tests.support import answering, fuse, kernel
 from tests.support.colod import SLEEP, SPIN
+from tests.support.latency_cases import Scene
 from tests.support.resctrl import AMD, INTEL, Resctrl
-from tests.support.waiting import holds, settles, until
+from tests.support.waiting import settles, until
 
 QUIET = "".join(f"[{table}]\nenabled = false\n" for table in ("memory", "evict", "io", "net"))
 GROUPS = '[probes]\nbackend = "schedstat"\n[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n'
@@ -100,7 +102,8 @@ def test_groups_follow_the_config_and_a_restart_and_a_name_that_is_taken_is_refu
     colod.kill()
     colod.start(config(root, "be = { cache_percent = 50 }", 'mode = "feedback"', 'bandwidth = "40GB/s"'))
     until(lambda: tree.values[be] == each(AMD, 0xFF, 2048))
-    degraded("no hardware counters")
+    colod.reload(config(root, 'mode = "feedback"', 'bandwidth = "40GB/s"', "[latency]", "observe = true"))
+    degraded("share is fixed")
     colod.reload(config(root, share, "enabled = false"))
     until(lambda: be not in tree.values)
     colod.reload(config(root, share))
@@ -112,34 +115,25 @@ def test_groups_follow_the_config_and_a_restart_and_a_name_that_is_taken_is_refu
 
 
 @pytest.mark.guests(full=["v2"])
-def test_counters_move_the_share_and_calm_brings_it_back(mounts, colod):
-    tree, script = Resctrl(INTEL), colod.folder / "counters"
+def test_the_cache_is_cut_while_that_helps_a_service_and_calm_brings_it_back(mounts, colod):
+    tree = Resctrl(INTEL)
     root, be = mounts.enter_context(fuse.mounted(tree)), f"/{colod.prefix}_be"
-
-    def counters(cpi, misses):
-        script.with_suffix(".new").write_text(f"web {cpi} {misses}")
-        script.with_suffix(".new").replace(script)
-
-    counters(1.0, 0.001)
-    program = [sys.executable, "-m", "tests.support.scripted_counters", str(script)]
-    colod.command = lambda *flags: [*program, "--config", str(colod.config), *flags]
     colod.start(config(root, 'mode = "feedback"', 'calm = "1s"', "be = { cache_percent = 80 }"))
-    colod.run("etl", SPIN)
-    settles(lambda: tree.values.get(be) == each(INTEL, 0xFF, 100))
-    holds(lambda: tree.values[be] == each(INTEL, 0xFF, 100), seconds=16)  # it learns from 12 windows
-    counters(1.6, 0.003)
-    until(lambda: tree.values[be]["L3"][0] < 0xFF)
-    counters(1.0, 0.001)
-    assert (
-        colod.events("resctrl.cut")[0]["data"].items()
-        >= {"cache_percent": 40, "bandwidth_percent": 100}.items()
-    )
-    until(lambda: colod.events("resctrl.helped"))
-    settles(lambda: tree.values[be] == each(INTEL, 0xFF, 100), timeout=90)
+    scene = Scene(colod)
+    job = colod.run("etl", SPIN)
+    settles(lambda: tree.values.get(be) == each(INTEL, 0xFF, 100), seconds=0.05, every=0.01)
 
-    counters(1.6, 0.001)
-    until(lambda: tree.values[be]["MB"][0] < 100)
-    assert tree.values[be]["L3"][0] == 0xFF
+    def is_held():
+        """Meanwhile, the service is slow whenever BE has over half of its ways."""
+        answering.clock_in(scene.file)[0] = math.inf if tree.values[be]["L3"][0] > 0xF else 0
+        return (time.monotonic() % 1 < 0.01) and colod.feature("latency")["holds"]
+
+    (hold,) = until(is_held, timeout=200, every=0.004)
+    assert (hold["job"], hold["resource"]) == (None, "cache")
+    answering.clock_in(scene.file)[0] = 0
+    settles(lambda: tree.values[be]["L3"][0] <= 0xF and tree.values[be]["MB"][0] == 100, seconds=0.3)
+    assert kernel.quota(kernel.cgroup_of(job.pid)) == math.inf
+    until(lambda: colod.events("latency.loosen"), timeout=200, every=1)
     colod.post("pause")
     settles(lambda: tree.values[be] == each(INTEL, 0xFF, 100))
     assert not tree.refusals

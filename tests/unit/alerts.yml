@@ -23,6 +23,8 @@ tests:
       - {series: 'colod_group_runq_blame_ratio{instance="well", group="web", qos="LS", culprit="itself"}', values: 0.9x300}
       - {series: 'colod_group_pressure_ratio{instance="sick", group="web", qos="LS", resource="memory"}', values: 0.2x300}
       - {series: 'colod_group_pressure_ratio{instance="well", group="etl", qos="BE", resource="memory"}', values: 0.2x300}
+      - {series: 'colod_group_over_budget{instance="sick", group="web", qos="LS"}', values: 1x300}
+      - {series: 'colod_group_over_budget{instance="well", group="web", qos="LS"}', values: 0x280 1x3 0x16}
       - {series: 'colod_evictions_total{instance="sick", trigger="watermark"}', values: 0+1x300}
       - {series: 'colod_evictions_total{instance="well", trigger="manual"}', values: 0x100 1x200}
       - {series: 'colod_events_total{instance="sick", kind="memory.oom"}', values: 0x290 1x10}
@@ -32,7 +34,7 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 5h
-        exp_samples: [{labels: '{instance="sick"}', value: 11}]
+        exp_samples: [{labels: '{instance="sick"}', value: 12}]
 
   # One lost job is enough, however it was lost.
   - interval: 1m

@@ -3,10 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from colod.config.resctrl import Share
-from colod.control.resctrl import feedback
-from colod.control.resctrl.feedback import Band, Feedback, ShareVerdict
 from colod.control.resctrl.shares import schemata
-from colod.core.readings.probes import Counters
 from colod.core.readings.resctrl import Hardware, Unit
 from colod.errors import ColodError
 from colod.host.resctrl import read_hardware
@@ -90,61 +87,3 @@ def test_the_kernel_takes_every_share_as_it_is_and_none_exceeds_the_default_grou
         assert all(0 < wanted["MB"][domain] <= default["MB"][domain] for domain in cpu.caches)
     be, ls = (tree.values[group]["L3"][0] for group in ("/be", "/ls"))
     assert not be & ls or min(be.bit_count(), ls.bit_count()) == max(1, cpu.least_ways)
-
-
-class Trace:
-    """A window every 5 s, in which a service's CPI and misses are a function of BE's share."""
-
-    def __init__(self, misses=0.001, floor=(10, 10)):
-        self.band = Band(Share(*floor), Share(80, 100), 30.0)
-        self.state, self.now, self.moves = Feedback(self.band.top), 0.0, []
-        self.run(20, lambda _: (1.0, misses))
-
-    def run(self, windows, service, be=2.0):
-        for _ in range(windows):
-            self.now += 5
-            cpi, misses = service(self.state.share)
-            counted = {"web": Counters(1.0, cpi * 1e9, 1e9, llc_misses=misses and misses * 1e9)}
-            self.state, move = feedback.step(self.state, self.band, self.now, counted, be)
-            if move:
-                share = self.state.share
-                self.moves.append((move.verdict, share.cache_percent, share.bandwidth_percent))
-        return self.moves
-
-
-def test_more_misses_cost_be_cache_until_the_service_is_well_and_calm_gives_it_back():
-    trace = Trace()
-    moves = trace.run(10, lambda share: (1.5, 0.004) if share.cache_percent > 25 else (1.0, 0.001))
-    assert moves == [(ShareVerdict.CUT, 40, 100), (ShareVerdict.CUT, 20, 100), (ShareVerdict.HELPED, 20, 100)]
-    assert trace.run(60, lambda _: (1.0, 0.001))[3:] == [
-        (ShareVerdict.CALM, p, 100) for p in range(30, 90, 10)
-    ]
-
-
-def test_slower_misses_cost_be_bandwidth_and_unknown_misses_cost_it_both():
-    assert Trace().run(3, lambda _: (1.5, 0.001)) == [(ShareVerdict.CUT, 80, 50)]
-    assert Trace(misses=None).run(3, lambda _: (1.5, None)) == [(ShareVerdict.CUT, 40, 50)]
-    assert Trace(floor=(10, 100)).run(9, lambda _: (1.5, 0.001)) == []
-
-
-def test_cuts_that_do_not_help_are_given_back_and_not_tried_again_soon():
-    trace = Trace()
-    moves = trace.run(80, lambda _: (1.5, 0.004))
-    assert moves[-2:] == [(ShareVerdict.CUT, 10, 10), (ShareVerdict.NO_HELP, 80, 100)]
-    assert trace.run(8, lambda _: (1.5, 0.004))[-1][0] is ShareVerdict.CUT
-
-
-def test_a_cut_ends_when_the_service_falls_silent():
-    trace = Trace()
-    trace.run(3, lambda _: (1.5, 0.004))
-    assert trace.run(25, lambda _: (0.001, 0.0)) == [
-        (ShareVerdict.CUT, 40, 100),
-        (ShareVerdict.NO_HELP, 80, 100),
-    ]
-
-
-def test_idle_be_and_a_short_spike_cost_nothing():
-    assert Trace().run(10, lambda _: (1.5, 0.004), be=0.0) == []
-    trace = Trace()
-    trace.run(2, lambda _: (2.0, 0.004))
-    assert trace.run(10, lambda _: (1.0, 0.001)) == []

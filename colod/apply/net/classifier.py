@@ -9,7 +9,7 @@ from pathlib import Path
 from colod.control.net.kinds import Kind
 from colod.core.readings.links import Link, Way
 from colod.host.probes.libbpf import BpfObject
-from colod.host.probes.maps import Map, possible_cpus
+from colod.host.probes.maps import Map, Table, possible_cpus
 
 # On v1, a kind's net_cls class is this plus its number.
 CLASS_BASE = 0xC010_0000
@@ -22,23 +22,6 @@ _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
 
 
-class KindTable:
-    """A map from tuples of 64-bit numbers to kinds. For one thread."""
-
-    def __init__(self, fd: int) -> None:
-        self._map = Map(fd, _WORD.size)
-        self._held: dict[tuple[int, ...], Kind] = {}
-
-    def replace(self, wanted: Mapping[tuple[int, ...], Kind]) -> None:
-        for key in self._held.keys() - wanted.keys():
-            self._map.discard(struct.pack(f"={len(key)}Q", *key))
-            del self._held[key]
-        for key, kind in wanted.items():
-            if self._held.get(key) is not kind:
-                self._map.set(struct.pack(f"={len(key)}Q", *key), _WORD.pack(kind))
-                self._held[key] = kind
-
-
 class Classifier:
     """One set of programs serves all links. Every failure is an OSError."""
 
@@ -49,8 +32,8 @@ class Classifier:
             self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
             self._wires = Map(loaded.map_fd("wires"), _WIRE.size)
             self._guarded: dict[int, tuple[int, int, float]] = {}  # by link
-            self.cgroups = KindTable(loaded.map_fd("cgroups")) if v2 else None
-            self.adopted = KindTable(loaded.map_fd("adopted")) if v2 else None
+            self.cgroups = Table(loaded.map_fd("cgroups")) if v2 else None
+            self.adopted = Table(loaded.map_fd("adopted")) if v2 else None
 
     def add(self, link: Link) -> None:
         self._usage.set(_WORD.pack(link.index))

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from colod.apply.journal import Journal, NetClassRecord
 from colod.apply.net import netcls
-from colod.apply.net.classifier import CLASS_BASE, KindTable
+from colod.apply.net.classifier import CLASS_BASE
 from colod.control.net.kinds import Kind, classified
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
 from colod.host.net import sockets
+from colod.host.probes.maps import Table
 from colod.model.layout import Cgroup, HostState, Job
 from colod.model.settings import NET_CLASS, Want
 from colod.model.status import Problem
@@ -58,7 +59,7 @@ class Adopter:
     A job's older sockets are named to the classifier one by one. A job that has none is left alone for good.
     """
 
-    def __init__(self, tree: Tree, table: KindTable) -> None:
+    def __init__(self, tree: Tree, table: Table) -> None:
         self.elsewhere: dict[Job, int] = {}  # a process of each job in another network namespace
         self._tree = tree
         self._table = table

@@ -1,25 +1,30 @@
 """The backend for cgroup files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from colod.apply.backend import Backend
 from colod.apply.context import Context
 from colod.apply.journal import Journal
 from colod.apply.settings import reclaim
 from colod.apply.settings.actuator import Actuator
+from colod.apply.settings.guard import Guard
 from colod.apply.tasks.cookies import Cookies
 from colod.apply.tasks.masks import Masks
 from colod.apply.tasks.system_cpuset import SystemCpuset
 from colod.control.memory.controller import Reclaim
+from colod.core.holds import HOLD, TRIAL
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.systemd.bus import Systemd
 from colod.model.layout import Cgroup, HostState
-from colod.model.settings import CPU_BURST, SETTINGS, Want
+from colod.model.settings import CPU_BURST, SETTINGS, Setting, Want
 from colod.model.status import Problem
 from colod.worker import Worker
 
 _FLUSH_SECONDS = 10.0
+_Writes = dict[tuple[Setting[Any], str], list[tuple[str, str]]]
 
 
 class SettingsBackend(Backend):
@@ -29,6 +34,8 @@ class SettingsBackend(Backend):
         self._cgroups = context.cgroups
         self._values, self._bursts = context.actuator.values, context.actuator.bursts
         self._reclaimer = Worker("reclaim")
+        self._guard = Guard()
+        self._guarded: dict[str, _Writes] = {}  # by feature
         self._bursting: str | None = None  # the feature that wants bursts
         self._waiting: Sequence[Want] = ()  # all its wants, while a unit's quota has yet to be noted
 
@@ -40,7 +47,23 @@ class SettingsBackend(Backend):
                 want for want in desired if want.setting is not CPU_BURST or self._bursts.ready(want.cgroup)
             ]
             self._bursting, self._waiting, desired = feature, desired if ready != desired else (), ready
+        brief = [want for want in desired if want.reason in (TRIAL, HOLD)]
+        if not (brief or self._guarded.get(feature)):
+            self._values.want(feature, desired)
+            return
+        before = self._guarded.get(feature, {})
+        places = ((want.setting, want.cgroup.path) for want in brief)
+        after = {place: before.get(place) or self._values.lifting(*place) for place in places}
+        self._arm(feature, before | after)
         self._values.want(feature, desired)
+        self._arm(feature, after)
+
+    def _arm(self, feature: str, writes: _Writes) -> None:
+        self._guarded[feature] = writes
+        with suppress(OSError):  # then `--restore` is what lifts them
+            self._guard.arm(
+                write for held in self._guarded.values() for each in held.values() for write in each
+            )
 
     def do(self, host: HostState, action: Reclaim) -> None:
         self._reclaimer.submit(partial(reclaim.reclaim_cache, self._cgroups, *action), action.path)
@@ -62,6 +85,7 @@ class SettingsBackend(Backend):
 
     def close(self) -> None:
         self._values.flush(_FLUSH_SECONDS)
+        self._guard.close()
 
     @staticmethod
     def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:

@@ -121,6 +121,20 @@ class Values:
         found: V | None = (self._channels.get(setting) or Channel(setting, *self._parts)).original(path)
         return found
 
+    def lifting(self, setting: Setting[Any], path: str) -> list[tuple[str, str]]:
+        """The files and texts that would take a setting back to its standing value, from any other."""
+        tree, value = self._parts[0].tree(setting.controller), self.original(setting, path)
+        if tree is None or value is None:
+            return []
+        if standing := self._wants.get(STANDING, {}).get(setting, {}).get(path):
+            value = setting.codec.tightest(value, standing.value)
+        steps = setting.codec.steps("0 0", setting.codec.format(value, tree.v1), tree.v1)
+        names = setting.files(tree.v1)
+        return [
+            (f"{tree.directory(path)}/{names[step.file]}", setting.spell(step.text, tree.v1))
+            for step in steps
+        ]
+
     def owe(self, cgroup: Cgroup, setting: Setting[V], value: V) -> None:
         """Takes `value` as the cgroup's own, which a parent's kept out. It is written as far as there is room."""
         with self.lock(setting):

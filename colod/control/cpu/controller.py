@@ -9,19 +9,21 @@ from msgspec.structs import replace
 from colod.config import Config
 from colod.config.cpu import Mode
 from colod.control.cores.controller import CoresController
-from colod.control.cpu import ceiling, cpi, feedback, notes, relief, standing
+from colod.control.cpu import ceiling, feedback, notes, relief, standing
 from colod.control.cpu.ceiling import CpuCeiling
-from colod.control.cpu.cpi import Cpi
 from colod.control.cpu.feedback import WHOLE_MACHINE, Cut, Feedback
 from colod.control.cpu.plan import CEILING, CpuPlan, plan
 from colod.control.cpu.relief import Relief
 from colod.control.probes.controller import why_blind
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
+from colod.core.holds import CpuCap
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.probes import Alarm
 from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
 from colod.cpulist import format_cpus
+from colod.model.codecs import Quota
 from colod.model.layout import HostState
+from colod.model.settings import CPU_MAX, Want
 from colod.model.standing import CgroupControllers, Standing
 from colod.model.status import FeatureStatus, State
 
@@ -34,7 +36,7 @@ class CpuState(msgspec.Struct, frozen=True):
     fixed: CpuCeiling | None = None  # kept up to date in either mode, to fall back on
     feedback: Feedback | None = None  # None while the threshold is fixed
     blind: str | None = None  # why it is, against the config's wish
-    cpi: Cpi = Cpi()
+    caps: tuple[CpuCap, ...] = ()  # the slowdown budget's
     relief: Relief | None = None  # while it lasts
     last_relief: Relief | None = None
     throttled_at: float = -math.inf
@@ -49,6 +51,7 @@ class CpuState(msgspec.Struct, frozen=True):
 
 class CpuController(Controller[CpuState]):
     name = "cpu"
+    applies_holds = True
 
     def cgroup_controllers(self, host: HostState) -> CgroupControllers:
         return standing.controllers(host.config)
@@ -63,7 +66,7 @@ class CpuController(Controller[CpuState]):
         """While no ceiling lasts, an alarm is all that calls for haste."""
         cut = state.feedback.cut if state.feedback else None
         lasts = state.cores is not None and (cut is None or cut.span > host.config.daemon.tick)
-        needs = {Source.CPU: EACH_TICK if (lasts or state.cpi.caps) and host.layout.has_be_jobs else AT_REST}
+        needs = {Source.CPU: EACH_TICK if lasts and host.layout.has_be_jobs else AT_REST}
         return needs | {Source.PROBES: AT_REST} if host.config.probes.enabled else needs
 
     def step(self, state: CpuState, inputs: Inputs) -> Decision[CpuState]:
@@ -77,16 +80,25 @@ class CpuController(Controller[CpuState]):
             fixed = ceiling.step(state.fixed, config, cpus, use, config.threshold_percent)
             throttled_at = now if relief.binds(state.plan.quotas, use) else state.throttled_at
             state = replace(state, fixed=fixed, throttled_at=throttled_at)
-        if state.feedback and not state.relief:
-            state = _follow_cpi(state, inputs, use, told)
+        if state.caps:
+            state = replace(state, throttled_at=now)
         alarms = [harm.evidence for harm in inputs.harm if isinstance(harm.evidence, Alarm)]
+        alarms = [
+            a
+            for a in alarms
+            if a.on_lock or a.waited_us >= a.waits * inputs.holds.marks.get(a.group, 0) * 1e6
+        ]
         if alarms and host.config.probes.acts:
             state = _answer(state, host, use, now, alarms, told)
         state, wake = _decide(state, inputs, use)
         if Source.CPU in snapshot.fresh:  # a cut on an alarm waits for no event
             state = _tell(state, host, use, told)
         ceilings = [Ceiling("cpu", None, "cores", cpus, state.cores)]
-        return Decision(state, state.plan.wants, notes=told, ceilings=ceilings, wake=wake)
+        wants = [
+            *state.plan.wants,
+            *(Want(c.cgroup, CPU_MAX, Quota.of(c.cores), c.reason) for c in state.caps),
+        ]
+        return Decision(state, wants, notes=told, ceilings=ceilings, wake=wake, relieved=bool(state.relief))
 
     def rest(self, state: CpuState, host: HostState, now: float) -> Decision[CpuState]:
         floor = ceiling.floor(host.config.cpu, len(host.machine.cpus))
@@ -94,7 +106,10 @@ class CpuController(Controller[CpuState]):
         return Decision(CpuState(cuts=state.cuts), notes=told)
 
     def status(self, state: CpuState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
-        config, cpus, cores, caps = host.config.cpu, len(host.machine.cpus), state.cores, state.cpi.caps
+        config, cpus, cores = host.config.cpu, len(host.machine.cpus), state.cores
+        caps: dict[str, float] = {}
+        for cap in (cap for cap in state.caps if cap.cpi_of):
+            caps[cap.cpi_of] = caps.get(cap.cpi_of, 0.0) + cap.cores
         figures: dict[str, Any] = {
             "policy": config.policy,
             "mode": config.mode,
@@ -113,8 +128,6 @@ class CpuController(Controller[CpuState]):
             reason += " for now, because its quota seemed to stall a service on a kernel lock"
             remedy = "keep batch jobs out of that service's files and directories; see `colodctl events`"
             return FeatureStatus(State.DEGRADED, reason, remedy, figures)
-        if caps:
-            reason += f"; for a service's CPI, {', '.join(sorted(caps))} is capped"
         if state.blind:
             reason += f"; the threshold is fixed, because {state.blind}"
         elif state.feedback:
@@ -125,11 +138,11 @@ class CpuController(Controller[CpuState]):
 def _choose_mode(state: CpuState, host: HostState, blind: str | None, told: list[Note]) -> CpuState:
     config = host.config.cpu
     if config.mode is Mode.THRESHOLD:
-        return replace(state, feedback=None, cpi=Cpi(), blind=None)
+        return replace(state, feedback=None, blind=None)
     if blind != state.blind:
         told.append(notes.mode(blind, config.threshold_percent))
     if blind:
-        return replace(state, feedback=None, cpi=Cpi(), blind=blind)
+        return replace(state, feedback=None, blind=blind)
     if state.feedback and state.config is host.config:
         return state
     services = {group.name for group in host.layout.service_groups()}
@@ -138,21 +151,7 @@ def _choose_mode(state: CpuState, host: HostState, blind: str | None, told: list
         config=host.config,
         blind=None,
         feedback=feedback.forget(state.feedback or Feedback(), services),
-        cpi=cpi.forget(state.cpi, services, set(host.config.be_groups())),
     )
-
-
-def _follow_cpi(state: CpuState, inputs: Inputs, use: CpuUse, told: list[Note]) -> CpuState:
-    host, snapshot, groups = inputs.host, inputs.snapshot, inputs.host.layout.groups
-    new = snapshot.probes.counted if snapshot.probes and Source.PROBES in snapshot.fresh else {}
-    counted = {name: each for name, each in new.items() if name in groups and groups[name].qos.is_service}
-    if not (counted or state.cpi.caps):
-        return state
-    batch = {g.name: use.used_by(g.cgroups) for g in host.layout.be_groups() if g.jobs} if counted else {}
-    floor = ceiling.floor(host.config.cpu, len(host.machine.cpus))
-    after, changes = cpi.step(state.cpi, snapshot.time, counted, batch, floor)
-    told += map(notes.cap_change, changes)
-    return replace(state, cpi=after)
 
 
 def _answer(
@@ -183,7 +182,9 @@ def _decide(state: CpuState, inputs: Inputs, use: CpuUse) -> tuple[CpuState, flo
     assert state.fixed
     host, now, config = inputs.host, inputs.snapshot.time, inputs.host.config.cpu
     if state.relief and now < state.relief.until:
-        return replace(state, threshold=WHOLE_MACHINE, cores=None, plan=CpuPlan()), state.relief.until
+        return replace(
+            state, threshold=WHOLE_MACHINE, cores=None, plan=CpuPlan(), caps=()
+        ), state.relief.until
     threshold, brief, wake = config.threshold_percent, False, math.inf
     cores: float | None = state.fixed.cores
     if moving := state.feedback:
@@ -195,8 +196,10 @@ def _decide(state: CpuState, inputs: Inputs, use: CpuUse) -> tuple[CpuState, flo
     # The CPUs that reserved cores, SMT and NUMA leave to BE.
     allowed = inputs.state_of(CoresController).allowed if inputs.applies(CoresController) else None
     within = allowed.cpus or None if allowed else None
-    planned = plan(state.plan, host, use, cores, CEILING, state.cpi.caps, brief, within)
-    return replace(state, relief=None, threshold=threshold, cores=cores, plan=planned), wake
+    planned = plan(state.plan, host, use, cores, CEILING, brief, within)
+    return replace(
+        state, relief=None, threshold=threshold, cores=cores, plan=planned, caps=inputs.holds.cpu
+    ), wake
 
 
 def _tell(state: CpuState, host: HostState, use: CpuUse, told: list[Note]) -> CpuState:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from colod.control.cpu.ceiling import CpuCeiling
-from colod.control.cpu.cpi import CapChange, CpiVerdict
 from colod.control.cpu.feedback import Cut, HoldOff
 from colod.control.cpu.relief import Relief
 from colod.core.controller import Note, act_note
@@ -93,38 +92,4 @@ def relief(granted: Relief) -> Note:
         service=alarm.group,
         waited_us=round(alarm.waited_us),
         seconds=granted.seconds,
-    )
-
-
-def cap_change(change: CapChange) -> Note:
-    cap = change.cap
-    left = "could not be measured" if change.rise is None else f"is {change.rise:+.0%} from its usual"
-    verb, past, rest = {
-        CpiVerdict.CUT: (
-            "cap",
-            "capped",
-            f"{cap.group} from {cap.used:.2f} to {cap.cores:.2f} cores: {cap.service}'s CPI is {cap.cpi:.2f}, "
-            f"usually {cap.usual:.2f}, and rises with that group's use (correlation {cap.correlation:.2f})",
-        ),
-        CpiVerdict.HELPED: ("keep", "kept", f"the cap on {cap.group}: {cap.service}'s CPI {left}"),
-        CpiVerdict.NO_HELP: (
-            "lift",
-            "lifted",
-            f"the cap on {cap.group}, which did not help: {cap.service}'s CPI {left}",
-        ),
-        CpiVerdict.EXPIRED: ("lift", "lifted", f"the cap on {cap.group}: its time is over"),
-    }[change.verdict]
-    return act_note(
-        f"cpu.cpi.{change.verdict}",
-        verb,
-        past,
-        rest,
-        level="info",
-        group=cap.group,
-        service=cap.service,
-        cap=round(cap.cores, 3),
-        cpi=round(cap.cpi, 3),
-        usual_cpi=round(cap.usual, 3),
-        correlation=round(cap.correlation, 3),
-        rise_left=None if change.rise is None else round(change.rise, 3),
     )

@@ -1,7 +1,6 @@
 """Turns a ceiling into the settings that enforce it."""
 
 import math
-from collections.abc import Mapping
 
 import msgspec
 
@@ -34,26 +33,25 @@ def plan(
     use: CpuUse,
     ceiling: float | None,
     reason: str,
-    group_caps: Mapping[str, float] = {},
     by_quota: bool = False,
     within: frozenset[int] | None = None,
 ) -> CpuPlan:
-    """Holds all of BE to `ceiling` cores (None lifts it), and single groups to their `group_caps`.
+    """Holds all of BE to `ceiling` cores (None lifts it).
 
     `by_quota` is for a short cut. It leaves priorities to the weights, and overrides the cpuset policy, which
     otherwise chooses from the CPUs `within`, or from all.
     """
     config, top, total = host.config.cpu, host.layout.be, len(host.machine.cpus)
-    if top is None or (ceiling is None and not group_caps):
+    if top is None or ceiling is None:
         return CpuPlan()
     groups = [group for group in host.layout.be_groups() if group.jobs]
     held = {group.name: _held(host, group) for group in groups}
     # v1 refuses a quota above a parent's, so under one, a container with --cpus could not start.
-    on_top = not any(_takes_containers_on_v1(host, group) for group in host.layout.be_groups())
+    on_top = not any(takes_containers_on_v1(host, group) for group in host.layout.be_groups())
 
-    def claimants(group: GroupLayout, most: float) -> list[shares.Claimant]:
+    def claimants(group: GroupLayout) -> list[shares.Claimant]:
         limit, rank = host.config.groups[group.name].cpu_limit, (group.priority or Priority.BATCH).rank
-        most = min(most, limit.of(total) if limit else math.inf)
+        most = limit.of(total) if limit else math.inf
         return [
             shares.Claimant(
                 cgroup.path,
@@ -67,7 +65,7 @@ def plan(
         ]
 
     wants, choice, quotas = [], None, {}
-    if ceiling is not None and ceiling < total:
+    if ceiling < total:
         supply = ceiling
         if config.policy is Policy.CPUSET and "cpuset" in host.machine.controllers and not by_quota:
             choice = cpuset.step(before.choice, cpuset.narrowed(host.machine, within), use, ceiling)
@@ -75,7 +73,7 @@ def plan(
             supply = min(ceiling, len(choice.cpus))
         # A quota for each group takes longer to write than a short cut lasts, and on v1 the top's comes last.
         ordered = not by_quota and len({group.priority for group in groups}) > 1
-        sharing = [each for g in groups for each in claimants(g, group_caps.get(g.name, math.inf))]
+        sharing = [each for g in groups for each in claimants(g)]
         least = max(shares.LEAST, min(_LEAST_CORES, floor(config, total) / max(1, len(sharing))))
         if any(group.in_place for group in groups):
             quotas = shares.divide(supply - least * on_top, sharing, least)  # the top needs a quota too
@@ -85,21 +83,16 @@ def plan(
         # A set cannot be smaller than one CPU, nor leave room for units in place; a quota does both.
         if on_top and (choice is None or ceiling - outside < len(choice.cpus) - cpuset.TOLERANCE):
             quotas[top.path] = max(ceiling - outside, min(ceiling, least))
-    for group in groups:
-        if group.name in group_caps:
-            for path, cap in shares.divide(group_caps[group.name], claimants(group, math.inf)).items():
-                quotas[path] = min(cap, quotas.get(path, math.inf))
     exact = {top.path: quotas[top.path]} if ceiling and quotas.get(top.path) == ceiling else {}
     quotas = shares.steadied(quotas, before.quotas) | exact
     cgroups = [top, *(cgroup for group in groups for cgroup in held[group.name])]
-    reason = "a cap for a service's CPI" if ceiling is None else reason
     wants += [
         Want(c, CPU_MAX, Quota.of(quotas[c.path], config.period), reason) for c in cgroups if c.path in quotas
     ]
     return CpuPlan(tuple(wants), choice, quotas)
 
 
-def _takes_containers_on_v1(host: HostState, group: GroupLayout) -> bool:
+def takes_containers_on_v1(host: HostState, group: GroupLayout) -> bool:
     selects = host.config.groups[group.name].containers or host.config.containers.sockets
     return bool(selects) and host.machine.controllers.get("cpu") == 1
 
@@ -108,6 +101,6 @@ def _held(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
     """The cgroups that carry a group's quotas. On v1, only containers have one of their own inside the group's."""
     # A container's cgroup is there before its engine lists it, and that is when it gets its --cpus.
     others = any(not engine_made(job.cgroup.path) and job.cgroup not in group.in_place for job in group.jobs)
-    if others or not _takes_containers_on_v1(host, group):
+    if others or not takes_containers_on_v1(host, group):
         return group.cgroups
     return tuple(dict.fromkeys((*group.in_place, *(job.cgroup for job in group.jobs))))

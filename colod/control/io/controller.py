@@ -34,6 +34,7 @@ class IoState(msgspec.Struct, frozen=True):
 
 class IoController(Controller[IoState]):
     name = "io"
+    applies_holds = True
 
     def cgroup_controllers(self, host: HostState) -> CgroupControllers:
         blind = (
@@ -83,7 +84,16 @@ class IoController(Controller[IoState]):
         ceilings = [
             Ceiling("disk", name, "units", d.ceiling.peak, d.ceiling.units) for name, d in disks.items()
         ]
-        return Decision(state, _wants(state, host, survey), notes=told, ceilings=ceilings)
+        wants, relieved = _wants(state, host, survey), False
+        for cap in inputs.holds.disk:
+            for each in (disks[name] for name in disks if cap.device in survey.disks[name].volumes):
+                relieved |= each.lifted
+                wants += [
+                    Want(cap.cgroup, row.at(cap.device), cap.iops, cap.reason)
+                    for row in IO_MAX[2:]
+                    if not each.lifted
+                ]
+        return Decision(state, wants, notes=told, ceilings=ceilings, relieved=relieved)
 
     def status(self, state: IoState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         return status.status(host, snapshot.disk_survey, state.disks)
@@ -106,12 +116,13 @@ def _step_disk(
     """A wait can be colod's doing only while a limit is in force."""
     old, host, applied = state.disks.get(name, DiskState()), inputs.host, inputs.applies(IoController)
     volumes = survey.disks[name].volumes
+    held = any(cap.device in volumes for cap in inputs.holds.disk)
     limited = applied and bool(
-        old.ceiling.units is not None or any(lane.device in volumes for lane in state.fixed)
+        held or old.ceiling.units is not None or any(lane.device in volumes for lane in state.fixed)
     )
     sleeps = (inputs.snapshot.sleeps or ()) if applied else ()
     sample = replace(sample, stuck=sample.stuck and limited, sleeps=sleeps)
-    return disk.step(old, host.config.io, survey, name, plan.holders(host, survey), sample)
+    return disk.step(old, host.config.io, survey, name, plan.holders(host, survey), sample, held)
 
 
 @remembered

@@ -26,15 +26,20 @@ class DiskState(NamedTuple):
     limits: Limits = {}  # the ceiling's
     debts: Limits = {}
     bypass: Bypass = Bypass()
+    held: bool = False  # the slowdown budget has a limit on some job there
 
     @property
     def relieved(self) -> bool:
         return self.sample.time < self.relief.until
 
     @property
+    def lifted(self) -> bool:
+        return self.relieved or self.bypass.since is not None
+
+    @property
     def may_block(self) -> bool:
         """Whether a service could be waiting for a request that the ceiling holds, or held until just now."""
-        return self.bypass.since is not None or plan.binds(self.limits, self.use)
+        return self.held or self.bypass.since is not None or plan.binds(self.limits, self.use)
 
     def iops(self, field: int) -> int | None:
         """The sum of the ceiling's limits in one direction, over the lanes in use."""
@@ -54,11 +59,17 @@ def tuning(config: Io, survey: DiskSurvey, disk: str) -> tuple[bool, float]:
 
 
 def step(
-    old: DiskState, config: Io, survey: DiskSurvey, disk: str, holders: Sequence[Holder], sample: DiskSample
+    old: DiskState,
+    config: Io,
+    survey: DiskSurvey,
+    disk: str,
+    holders: Sequence[Holder],
+    sample: DiskSample,
+    held: bool = False,
 ) -> DiskState:
     wanted, max_delay = tuning(config, survey, disk)
     eased = relief.step(old.relief, sample)
-    passing = bypass.step(old.bypass, sample, plan.binds(old.limits, old.use))
+    passing = bypass.step(old.bypass, sample, held or plan.binds(old.limits, old.use))
     lifted = sample.time < eased.until or passing.since is not None or not wanted
     state = ceiling.step(old.ceiling, config, max_delay, sample, lifted)
     volumes = survey.disks[disk].volumes
@@ -71,7 +82,7 @@ def step(
         even, floor = plan.evened(use, lasting), ceiling.floor(state, config)
         exact = plan.under_ceiling(survey.disks[disk], holders, even, state.units, floor)
         limits = plan.held_in_debt(plan.steadied(exact, old.limits), old.limits, debts)
-    return DiskState(sample, state, eased, use, lasting, limits, debts, passing)
+    return DiskState(sample, state, eased, use, lasting, limits, debts, passing, held)
 
 
 def fixed_limits(

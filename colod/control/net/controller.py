@@ -11,7 +11,8 @@ from colod.control.net.desired import Counting, LinkLimits, Queueing
 from colod.control.net.kinds import classified, marks
 from colod.control.net.plan import Band, LinkPlan, plan, rate_text
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note, act_note
-from colod.core.laws import remembered
+from colod.core.harm import Resource
+from colod.core.laws import between, remembered
 from colod.core.readings.links import Link, Side, Traffic, Way
 from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
 from colod.model.layout import HostState
@@ -53,6 +54,7 @@ def _is_needed(host: HostState) -> bool:
 
 class NetController(Controller[NetState]):
     name = "net"
+    applies_holds = True
 
     def start(self) -> NetState:
         return {}
@@ -92,7 +94,11 @@ class NetController(Controller[NetState]):
                         )
                     )
         delays = {side.link: each.backlog.delay for side, each in sides.items() if each.backlog.delay}
-        return Decision(sides, [LinkLimits(_rates(sides), delays)], notes=told, ceilings=ceilings)
+        level = inputs.holds.levels.get(Resource.NETWORK, 1.0)
+        rates = {
+            side: round(between(each.band.least, each.ceiling.rate, level)) for side, each in sides.items()
+        }
+        return Decision(sides, [LinkLimits(rates, delays)], notes=told, ceilings=ceilings)
 
     def status(self, state: NetState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         if not _is_needed(host):

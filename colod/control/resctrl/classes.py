@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from colod.config import Qos
 from colod.config.resctrl import Resctrl, Share, ShareMode
-from colod.control.resctrl.feedback import Band
 from colod.core.laws import remembered
 from colod.core.readings.resctrl import Hardware
 from colod.model.layout import HostState
@@ -34,12 +33,20 @@ def claims(host: HostState) -> list[Claim]:
     return found
 
 
-def band(config: Resctrl, hardware: Hardware, smt: bool) -> Band:
-    """Bandwidth stays put where its limit binds the whole core, since a cut would slow the service too."""
+def has_smt(host: HostState) -> bool:
+    return any(len(core) > 1 for core in host.machine.cores)
+
+
+def band(host: HostState, hardware: Hardware) -> tuple[Share, Share]:
+    """The least and the most of BE's share.
+
+    Bandwidth stays put where its limit binds the whole core, since a cut would slow the service too.
+    """
+    config = host.config.resctrl
     cache = config.min_cache_percent if hardware.divides_cache else 100
-    moves = hardware.divides_bandwidth(config.bandwidth) and not (smt and hardware.throttles_core)
+    moves = hardware.divides_bandwidth(config.bandwidth) and not (has_smt(host) and hardware.throttles_core)
     bandwidth = config.min_bandwidth_percent if moves else 100
-    return Band(Share(cache, bandwidth), config.be, config.calm)
+    return Share(min(cache, config.be.cache_percent), min(bandwidth, config.be.bandwidth_percent)), config.be
 
 
 def shortfall(config: Resctrl, hardware: Hardware, wanted: list[Claim]) -> Problem | None:

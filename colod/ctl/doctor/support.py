@@ -152,6 +152,15 @@ def _probes(host: Host, config: Config) -> Iterator[Finding]:
             yield Finding("probes", "counters", Verdict.GAP, f"CPI is not measured: {why}", remedy)
 
 
+def _latency(host: Host, config: Config) -> Iterator[Finding]:
+    loss = "response times come only from a service's own histogram"
+    unified = any(host.has(f"/sys/fs/cgroup/{folder}cgroup.controllers") for folder in ("", "unified/"))
+    remedy = "boot with cgroup v2 or the hybrid layout, or set latency_from"
+    yield judged("latency", "v2", unified, "a cgroup v2 tree, for timing requests", loss, remedy)
+    if unified:
+        yield _libbpf("latency", loss)
+
+
 def _limits(host: Host, config: Config) -> Iterator[Finding]:
     yield _controller(host, "limits", "pids", "tasks_limit has no effect")
 
@@ -160,6 +169,7 @@ def _limits(host: Host, config: Config) -> Iterator[Finding]:
 CHECKS: dict[str, Callable[[Host, Config], Iterator[Finding]]] = {
     "cpu": _cpu,
     "probes": _probes,
+    "latency": _latency,
     "memory": _memory,
     "evict": _evict,
     "io": _io,

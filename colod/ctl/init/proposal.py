@@ -38,6 +38,7 @@ qos = "BE"\
 _ABOUT = {
     "cpu": "Gives BE the idle class, and a ceiling while it harms a service.",
     "probes": "While this observes, [cpu] shows its fixed threshold. Set it to false first to preview feedback.",
+    "latency": "Times the services' requests. Acting, it also finds and holds the jobs that slow them.",
     "memory": "Protects the services' memory, and moves a ceiling on BE's.",
     "evict": "Ends BE jobs when memory runs out.",
     "io": "Gives BE the disk bandwidth that services leave.",

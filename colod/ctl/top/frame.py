@@ -58,6 +58,8 @@ _COLUMNS = (
     _Column("LIMIT", 5, "cpu_limit", _cores),
     _Column("MEM", 5, "memory_used", _size, "memory_limit"),
     _Column("LIMIT", 5, "memory_limit", _size),
+    _Column("P99", 6, "latency_p99_us", _wait, "latency_target_us"),
+    _Column("SLOWED", 6, "slowdown_percent", lambda percent: f"{round(percent)}%", "max_slowdown_percent"),
     _Column("RUNQ P99", 8, "runq_p99_us", _wait),
     _Column("PSI CPU", 8, "psi_cpu", _percent),
     _Column("MEM", 4, "psi_memory", _percent),
@@ -72,6 +74,7 @@ def frame(sample: Reply, width: int, height: int | None, problem: str | None = N
         head.insert(1, [Span(f"These figures are old: {problem}", RED)])
     head += [*_problems(sample["status"]), [], _pressure(sample["usage"], width)]
     head += [gauges.line(gauge, width) for gauge in list(gauges.gauges(sample))[:_MOST_GAUGES]]
+    head += _holds(sample["status"])
     scheduled = list(filter(None, map(summary, sample["status"]["groups"])))
     head += [[Span(text, DIM)] for text in scheduled[: None if height is None else _MOST_SCHEDULED]]
     room = None if height is None else max(2, height - len(head) - 4 - _DECISION_LINES)
@@ -128,6 +131,12 @@ def _problems(status: Reply) -> list[Line]:
     if len(texts) > _MOST_PROBLEMS:
         texts[_MOST_PROBLEMS - 1 :] = [f"and {len(texts) - _MOST_PROBLEMS + 1} more; see `colodctl status`"]
     return [[Span(f"! {text}", RED)] for text in texts]
+
+
+def _holds(status: Reply) -> list[Line]:
+    holds = status["features"].get("latency", {}).get("holds", ())
+    texts = [f"{hold['job'] or 'all of BE'} ({hold['resource']}, for {hold['service']})" for hold in holds]
+    return [[Span("held ", BOLD), Span(", ".join(texts), YELLOW)]] if texts else []
 
 
 def _pressure(usage: Reply, width: int) -> Line:

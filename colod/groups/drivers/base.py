@@ -24,7 +24,7 @@ from colod.model.settings import Property
 
 # How many levels of the tree exist in a v1 hierarchy. No setting of these controllers goes deeper.
 _V1_LEVELS = {"cpuset": 2, "cpu": 2, "io": 2, "pids": 2}
-_V1_BE_LEVELS = _V1_LEVELS | {"cpuset": 1}
+_V1_BE_LEVELS = _V1_LEVELS | {"cpuset": 1, "cpu": 3}
 
 
 class Driver(ABC):

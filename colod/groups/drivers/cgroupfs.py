@@ -22,7 +22,7 @@ from colod.model.settings import SETTINGS, Property, Setting
 
 # The v2 controllers that reach below the top: to groups, and on to jobs.
 _NOT_FOR_BE_GROUPS = frozenset({"cpuset"})
-_FOR_JOBS = frozenset({"memory"})
+_FOR_JOBS = {False: frozenset({"memory"}), True: frozenset({"memory", "cpu", "io"})}  # by whether they are BE
 
 
 class CgroupfsDriver(Driver):
@@ -43,7 +43,7 @@ class CgroupfsDriver(Driver):
 
     def make_copy(self, copy: Cgroup, controllers: frozenset[str], restrictions: Restrictions) -> None:
         self.make(copy, controllers)
-        if (tree := self.cgroups.unified) and (names := controllers & _FOR_JOBS & tree.controllers):
+        if (tree := self.cgroups.unified) and (names := controllers & _FOR_JOBS[copy.be] & tree.controllers):
             with suppress(OSError):  # its jobs then share one account
                 _enable_down_to(tree, copy.path, names)
         self.restrict(copy, restrictions, Restrictions())
@@ -107,7 +107,7 @@ class CgroupfsDriver(Driver):
                 problems.append(f"cannot switch on the {name} controller: {self._blocker(tree, name, error)}")
         wanted &= _enabled(tree, "/")
         levels = [(top, wanted - _NOT_FOR_BE_GROUPS if top.be else wanted)] + [
-            (group, wanted & _FOR_JOBS) for group in groups
+            (group, wanted & _FOR_JOBS[top.be]) for group in groups
         ]
         for cgroup, names in levels:
             try:

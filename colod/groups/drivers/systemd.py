@@ -1,7 +1,7 @@
 """The driver for systemd hosts: tops and groups are slices, and jobs are scopes."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from colod.apply.journal import Journal
@@ -14,7 +14,7 @@ from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
 from colod.model.containers import engine_made
 from colod.model.layout import Cgroup, JobKind, is_copy, is_within, lineage
 from colod.model.restrictions import Restrictions
-from colod.model.settings import UINT64_MAX, Property
+from colod.model.settings import CPU_WEIGHT, IO_MAX, UINT64_MAX, Manager, Property, own_cgroup
 
 # The v1 controllers whose directories systemd makes. It ignores the others.
 _SYSTEMDS_OWN = frozenset({"cpu", "cpuacct", "io", "memory", "devices", "pids", "name=systemd"})
@@ -117,11 +117,19 @@ class SystemdDriver(Driver):
     def _start(self, cgroup: Cgroup, pid: int | None, properties: Sequence[Property]) -> None:
         unit = cgroup.unit or ""
         if pid is not None:
+            properties = [*self._own_cgroups(cgroup), *properties]
             self._start_scope(unit, os.path.basename(os.path.dirname(cgroup.path)), pid, properties)
         elif not self.cgroups.primary.has(cgroup.path):
             self._systemd.start(unit)
         if not self.cgroups.primary.has(cgroup.path):
             raise ColodError(f"systemd could not start {unit}", f"see `systemctl status '{unit}'`")
+
+    def _own_cgroups(self, job: Cgroup) -> Iterator[Property]:
+        """A batch job goes under the cpu and io controllers if its group is, so that it can be held alone."""
+        for setting in (CPU_WEIGHT, IO_MAX[0]) if job.be else ():
+            tree = self.cgroups.tree(setting.controller)
+            if tree and tree.has(lineage(job.path)[1], setting.files(tree.v1)[0]):
+                yield from filter(None, [own_cgroup(setting.controller, Manager(0, tree.v1))])
 
     def make_unannounced(self, job: Cgroup, controllers: frozenset[str], pid: int) -> None:
         """Makes the directories that the scope will have, and which systemd then takes over."""

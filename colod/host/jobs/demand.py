@@ -1,5 +1,6 @@
 """Measures how much CPU batch jobs want, and how much they may have."""
 
+import math
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from colod.config.evict import OnStarvation
 from colod.control.evict.starvation import action_for
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.jobs import Demand, JobDemand
+from colod.core.shares import LEAST
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.jobs import measure
 from colod.host.kernel import cpus
@@ -56,9 +58,12 @@ class DemandReader(Reader[Demand]):
         be_used = sum(used.values())
         limit = min(count, be_used + sum(new.idle[cpu] - last.idle[cpu] for cpu in known) / seconds)
         if top := host.layout.be:
+            own, quotas = measure.cpu_limit(cgroups, top.path), self._quotas()
+            if own <= LEAST < quotas.get(top.path, math.inf):
+                return None  # a trial has paused BE for a moment
             # The top's limit is the ceiling less the quotas of units in place.
-            limit = min(limit, measure.cpu_limit(cgroups, top.path) + be_used - used.get(top, 0.0))
-            if (quotas := self._quotas()) and top.path not in quotas:  # as on v1 with containers
+            limit = min(limit, own + be_used - used.get(top, 0.0))
+            if quotas and top.path not in quotas:  # as on v1 with containers
                 limit = min(limit, _usable(quotas, request.snapshot.cpu))
         evictions = request.snapshot.evictions
         jobs = self._jobs(host, evictions.frozen if evictions else ())

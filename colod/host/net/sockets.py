@@ -5,6 +5,7 @@ import socket
 import struct
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 import psutil
@@ -92,9 +93,20 @@ def _descriptors(pid: int) -> Iterator[tuple[str, int]]:
             yield path, int(target[8:-1])
 
 
+def first_inodes(pid: int, most: int) -> set[int]:
+    """The sockets among a process's lowest descriptors, which is where its listeners are."""
+    return {inode for _, inode in islice(_descriptors(pid), most)}
+
+
+def listeners() -> Iterator[Socket]:
+    for family in (socket.AF_INET, socket.AF_INET6):
+        with suppress(FileNotFoundError):  # a kernel without IPv6
+            yield from dump(family, socket.IPPROTO_TCP, ())
+
+
 def dump(family: int, protocol: int, inodes: Collection[int]) -> Iterator[Socket]:
     """The sockets with these inodes, and all listeners. pyroute2's reader does not know a socket's cgroup."""
-    request = _REQUEST.pack(family, protocol, 0xFFF & ~(1 << _TIME_WAIT))
+    request = _REQUEST.pack(family, protocol, 0xFFF & ~(1 << _TIME_WAIT) if inodes else 1 << _LISTEN)
     for body in netlink.dump(_SOCK_DIAG, _BY_FAMILY, request):
         state, port, cookie, inode = _REPLY.unpack_from(body)
         if inode in inodes or state == _LISTEN:

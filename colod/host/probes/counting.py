@@ -21,13 +21,22 @@ ROUND_SECONDS = 5.0
 MAX_DESCRIPTORS = 4096
 
 
-def batches(watches: Sequence[Watch], room: int) -> Iterator[list[Watch]]:
-    """Splits the groups so that no batch has more than `room` cgroups. A larger group is left out."""
+def room(events: perf.Events) -> int:
+    """How many cgroups can be counted at once."""
+    each = len(possible_cpus()) * len(events)
+    most = min(MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4) // each
+    if not most:
+        raise Unavailable(f"counting one cgroup takes {each} descriptors; raise the limit on open files")
+    return most
+
+
+def batches(watches: Sequence[Watch], most: int) -> Iterator[list[Watch]]:
+    """Splits the groups so that no batch has more than `most` cgroups. A larger group is left out."""
     batch: list[Watch] = []
     for watch in watches:
-        if len(watch.perf_cgroups) > room:
+        if len(watch.perf_cgroups) > most:
             continue
-        if sum(len(member.perf_cgroups) for member in (*batch, watch)) > room:
+        if sum(len(member.perf_cgroups) for member in (*batch, watch)) > most:
             yield batch
             batch = []
         batch.append(watch)
@@ -63,20 +72,13 @@ class Counting:
         while not self._stop.wait(pause):
             pause = self._window * (ROUND_SECONDS / WINDOW_SECONDS - 1)
             try:
-                for batch in batches(self.watches, self._room()):
+                for batch in batches(self.watches, most := room(self._events)):
                     if not self._stop.is_set():
                         self._count(batch)
-                if large := [watch.name for watch in self.watches if len(watch.perf_cgroups) > self._room()]:
+                if large := [watch.name for watch in self.watches if len(watch.perf_cgroups) > most]:
                     self.absent = f"group {large[0]} has more cgroups than can be counted at once"
             except (Unavailable, OSError) as why:
                 self.absent = str(why)
-
-    def _room(self) -> int:
-        each = len(possible_cpus()) * len(self._events)
-        room = min(MAX_DESCRIPTORS, resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4) // each
-        if not room:
-            raise Unavailable(f"counting one cgroup takes {each} descriptors; raise the limit on open files")
-        return room
 
     def _count(self, batch: list[Watch]) -> None:
         with ExitStack() as stack:

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import struct
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -45,6 +46,26 @@ class Map:
         held = ctypes.create_string_buffer(key)
         attributes = _ELEMENT.pack(self._fd, ctypes.addressof(held), value_address, 0)
         syscall("bpf", command, attributes, len(attributes))
+
+
+class Table:
+    """A hash from tuples of 64-bit numbers to 32-bit ones, which only one thread writes."""
+
+    def __init__(self, fd: int) -> None:
+        self._map = Map(fd, 4)
+        self._held: dict[tuple[int, ...], int] = {}
+
+    def replace(self, wanted: Mapping[tuple[int, ...], int]) -> bool:
+        """Tells whether anything changed."""
+        changed = wanted != self._held
+        for key in self._held.keys() - wanted.keys():
+            self._map.discard(struct.pack(f"={len(key)}Q", *key))
+            del self._held[key]
+        for key, value in wanted.items():
+            if self._held.get(key) != value:
+                self._map.set(struct.pack(f"={len(key)}Q", *key), struct.pack("=I", value))
+                self._held[key] = value
+        return changed
 
 
 class Ring:

@@ -11,6 +11,7 @@ from colod.core.readings.probes import GroupReading, Histogram
 from colod.model.layout import GroupLayout, HostState
 from colod.record.history import records
 from colod.record.history.inputs import rounded
+from colod.record.history.latency import LatencyStep
 from colod.record.history.records import Row
 
 # A ceiling that falls by this share of the whole in one decision has been cut.
@@ -43,10 +44,11 @@ def _lowest(values: Iterable[float | None]) -> float | None:
 
 
 class Step:
-    def __init__(self, ceiling: float | None = None) -> None:
-        """`ceiling` is the one on CPU that the step before left."""
+    def __init__(self, before: "Step | None" = None) -> None:
+        ceiling: float | None = before.ceiling if before else None
+        self.latency: LatencyStep = LatencyStep(before.latency if before else None)
         self.seconds = 0.0
-        self.ceiling = ceiling
+        self.ceiling: float | None = ceiling
         self._evictions = 0
         self._ticks: list[records.Tick] = []
         self._ceilings: list[tuple[float, float | None]] = []
@@ -97,6 +99,7 @@ class Step:
         for group in host.layout.groups.values():
             if group.jobs or group.name in self._core_seconds:
                 yield self._group(at, host, group)
+        yield from self.latency.holds(at)
         for name, disks in self._disks.items():
             yield records.DiskUse(
                 at,
@@ -160,6 +163,7 @@ class Step:
         row = records.GroupUse(at, round(self.seconds, 3), group.name, str(group.qos), len(group.jobs), cpu)
         if group.qos.is_service:
             row.runq_target_us = runq_target_us(host, group.name)
+            self.latency.fill(row)
         if not (readings := self._readings.get(group.name)):
             return row
         row.runq_mean_us = _mean((reading.mean_wait_us for reading in readings), 1)

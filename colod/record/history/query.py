@@ -9,24 +9,25 @@ from typing import Any, TypeVar
 from msgspec.structs import asdict, astuple
 
 from colod.record.history.reader import Reader
-from colod.record.history.records import DiskUse, Figure, GroupUse, LinkUse, Node
+from colod.record.history.records import DiskUse, Figure, GroupUse, JobHeld, LinkUse, Node
 from colod.record.history.times import Range
 
 F = TypeVar("F", bound=Figure)
 
 _STEPS = (1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
 _MERGED_AT_ONCE = 256
-_PARTS = {Node: "node", GroupUse: "groups", DiskUse: "disks", LinkUse: "links"}
+_PARTS = {Node: "node", GroupUse: "groups", DiskUse: "disks", LinkUse: "links", JobHeld: "holds"}
 # Every other field is a mean over time.
 _RULES: dict[str, Callable[[list[Any]], Any]] = {
     **dict.fromkeys(
         ("at", "cpu_ceiling_low", "memory_ceiling_low", "ceiling_low", "ceiling_low_percent"), min
     ),
     **dict.fromkeys(("seconds", "cpu_cuts", "evictions"), lambda values: round(sum(values), 3)),
-    **dict.fromkeys(("runq_p99_us", "jobs"), max),
+    **dict.fromkeys(("runq_p99_us", "latency_p99_us", "jobs"), max),
     **dict.fromkeys(
         ("name", "qos", "direction", "runq_target_us", "rate", "memory_total"), lambda values: values[-1]
     ),
+    **dict.fromkeys(("latency_source", "group", "service", "resource"), lambda values: values[-1]),
     "observed": lambda values: tuple(sorted(set().union(*values))),
 }
 
@@ -55,10 +56,12 @@ def merge(rows: Sequence[F]) -> F:
 
 
 def merged_by_name(rows: Iterable[Figure]) -> list[Figure]:
-    """One row for the node, and one for each group, disk and direction of a link."""
+    """One row for the node, and one for each group, disk, direction of a link and hold."""
     alike: dict[tuple[Any, ...], list[Figure]] = defaultdict(list)
     for row in rows:
-        some = alike[type(row), getattr(row, "name", ""), getattr(row, "direction", "")]
+        some = alike[
+            type(row), *(getattr(row, key, "") for key in ("name", "direction", "service", "resource"))
+        ]
         some.append(row)
         if len(some) >= _MERGED_AT_ONCE:
             some[:] = [merge(some)]
@@ -83,6 +86,7 @@ def as_point(rows: list[Figure]) -> dict[str, Any]:
         "groups": [],
         "disks": [],
         "links": [],
+        "holds": [],
     }
     for row in rows:
         fields = asdict(row)

@@ -65,6 +65,26 @@ class GroupUse(Figure, tag="group"):
     memory_stall: float | None = None
     io_stall: float | None = None
     cpi: float | None = None
+    requests_per_second: float | None = None
+    latency_source: str | None = None
+    latency_mean_us: float | None = None
+    latency_p50_us: float | None = None
+    latency_p99_us: float | None = None
+    slowdown_percent: float | None = None
+    slowdown_margin_percent: float | None = None  # the range reaches so far to either side
+    slowdown_us: float | None = None
+    slowdown_margin_us: float | None = None
+
+
+class JobHeld(Figure, tag="held"):
+    """Its `seconds` are those in which the hold was in force."""
+
+    name: str | None  # None for all of BE
+    group: str | None
+    service: str
+    resource: str
+    slowdown_percent: float  # that holding it took away
+    cores_withheld: float | None  # of what it used before
 
 
 class DiskUse(Figure, tag="disk_use"):
@@ -277,7 +297,7 @@ class Limit(Row, tag="ceiling"):
 
 
 STREAMS: dict[str, Any] = {
-    "figures": Node | GroupUse | DiskUse | LinkUse,
+    "figures": Node | GroupUse | DiskUse | LinkUse | JobHeld,
     "events": Happening,
     "incidents": Incident,
     "inputs": Setup

@@ -1,6 +1,7 @@
-"""Says an incident in words, for events, the terminal and the report alike."""
+"""Says figures and incidents in words, for events, the terminal and the report alike."""
 
 import time
+from collections.abc import Sequence
 
 from colod.text import size_text
 
@@ -18,6 +19,17 @@ def span_text(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.3g} {unit}"
     return f"{round(seconds, 1):g} s"
+
+
+def hours_text(core_seconds: float) -> str:
+    hours = core_seconds / 3600
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.1 else f"{hours:.3f}"
+
+
+def slowdown_text(percent: float | None, bounds: Sequence[float] | None) -> str:
+    if percent is None or not bounds:
+        return "not known yet"
+    return f"{round(percent)}% ({round(bounds[0])} to {round(bounds[1])}%)"
 
 
 def symptom_text(kind: str, value: float, mark: float) -> str:

@@ -79,6 +79,7 @@ class HistoryWriter:
             if isinstance(row, records.Tick) and snapshot.cpu:
                 self._follow(ticked := row, host)
                 self._step.add_use(host, snapshot.cpu)
+                self._step.latency.add_tick(view, row.seconds)
                 self._incidents.add_tick(snapshot.cpu, view.state_of(CpuController).cores)
             elif isinstance(row, records.Memory):
                 self._incidents.available = row.available_kib << 10
@@ -104,7 +105,7 @@ class HistoryWriter:
         return tuple(name for name, table in tables if table.enabled and (paused or table.observe))
 
     def _end_step(self) -> None:
-        step, self._step = self._step, Step(self._step.ceiling)
+        step, self._step = self._step, Step(self._step)
         for row in step.rows(self._memory, self._observed(self._paused)):
             self._put("figures", row)
         self._paused = False

@@ -134,9 +134,25 @@ def _targets(source: Replies) -> Samples:
             yield labels, config.runq_target or source.config.cpu.runq_target
 
 
+def _holds(source: Replies) -> Iterator[tuple[dict[str, object], list[dict[str, Any]]]]:
+    holds = _at(source.tree, "latency.holds") or ()
+    for labels, group in _groups(source):
+        if group["qos"] == Qos.BE:
+            yield labels, [hold for hold in holds if hold["group"] == group["name"]]
+
+
+def _held_jobs(source: Replies) -> Samples:
+    return ((labels, len(holds)) for labels, holds in _holds(source))
+
+
 def _caps(source: Replies) -> Samples:
-    caps = _at(source.tree, "cpu.cpi_caps") or {}
-    return ((labels, caps.get(group["name"])) for labels, group in _groups(source))
+    return ((labels, sum(hold["cores"] or 0.0 for hold in holds) or None) for labels, holds in _holds(source))
+
+
+def _slowdown_range(source: Replies) -> Samples:
+    for labels, group in _groups(source):
+        for bound, percent in zip(("low", "high"), group.get("slowdown_range") or (), strict=False):
+            yield labels | {"bound": bound}, percent / 100
 
 
 def _bursts(source: Replies) -> Samples:
@@ -307,7 +323,24 @@ FAMILIES = tuple(
         ),
         ("group_cpu_used_cores", "Its CPU use over the last second.", _each(_groups, "cpu_used")),
         ("group_burst_cores", "What its quotas are raised by.", _bursts),
-        ("group_cpu_cap_cores", "Its cap for the sake of a service's CPI.", _caps),
+        ("group_held_jobs", "Its jobs that are held because they slow a service.", _held_jobs),
+        ("group_cpu_cap_cores", "What those that are held on CPU may use.", _caps),
+        ("group_requests_per_second", "The requests that it answers.", _each(_groups, "requests_per_second")),
+        ("group_latency_p50_seconds", "Their median response time.", _each(_groups, "latency_p50_us", 1e-6)),
+        ("group_latency_p99_seconds", "Their 99th percentile.", _each(_groups, "latency_p99_us", 1e-6)),
+        ("group_latency_target_seconds", "Its latency_target.", _each(_groups, "latency_target_us", 1e-6)),
+        (
+            "group_slowdown_ratio",
+            "What batch work adds to its mean.",
+            _each(_groups, "slowdown_percent", 0.01),
+        ),
+        ("group_slowdown_range_ratio", "The ends of that figure's 95% range.", _slowdown_range),
+        ("group_max_slowdown_ratio", "Its max_slowdown.", _each(_groups, "max_slowdown_percent", 0.01)),
+        (
+            "group_over_budget",
+            "1 if batch work surely costs it more than it may.",
+            _each(_groups, "over_budget"),
+        ),
         (
             "group_runq_p99_seconds",
             "The 99th percentile of its waits for a CPU.",

@@ -17,7 +17,7 @@ _ALWAYS = (
     "How the work would have answered. Use, waits and stalls are those that arose under the recorded decisions, "
     "so this shows neither the latency nor the throughput to expect.",
     "The effect of standing settings and fixed limits, how a ceiling is divided among groups and CPUs, "
-    "caps for a service's CPI, CPU burst and resctrl.",
+    "the slowdown budget's trials and holds, CPU burst and resctrl.",
 )
 _BY_RESOURCE = {
     "memory": "Harm under the recorded memory.stall_percent and refault_rate, and other amounts of protected cache. "

@@ -10,7 +10,15 @@ from colod import __version__
 from colod.control.net.plan import rate_text
 from colod.record.history.query import merge
 from colod.record.history.records import DiskUse, Figure, GroupUse, Incident, LinkUse, Node
-from colod.record.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
+from colod.record.history.wording import (
+    amount_text,
+    clock_text,
+    hours_text,
+    micros_text,
+    slowdown_text,
+    span_text,
+    symptom_text,
+)
 from colod.record.report.markup import Markup, table, tag
 from colod.record.report.plot import Mark, Point, Series, plot
 from colod.record.report.summary import Summary
@@ -18,7 +26,7 @@ from colod.text import size_text
 
 Named = TypeVar("Named", GroupUse, DiskUse, LinkUse)
 
-_MOST_SERVICES, _MOST_DEVICES = 6, 8
+_MOST_SERVICES, _MOST_DEVICES, _MOST_IN_HEADLINE = 6, 8, 3
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'\">"
@@ -27,11 +35,6 @@ _HEAD = Markup(
 
 def _share(part: float, whole: float) -> str:
     return f"{100 * part / whole:.3g}%" if whole else "-"
-
-
-def _hours(core_seconds: float) -> str:
-    hours = core_seconds / 3600
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.1 else f"{hours:.3f}"
 
 
 def _points(rows: Sequence[Figure], name: str) -> list[Point]:
@@ -49,7 +52,7 @@ def _tiles(summary: Summary) -> Markup:
     cpu, measured = summary.core_seconds, sum(summary.measured.values())
     would = f"; {count} only observed" if (count := summary.counts["evict.would"]) else ""
     tiles = (
-        (_hours(cpu["be"]), "core-hours gained by batch"),
+        (hours_text(cpu["be"]), "core-hours gained by batch"),
         (
             _share(cpu["others"] + cpu["be"], cpu["all"]),
             f"CPU in use; {_share(cpu['others'], cpu['all'])} without batch",
@@ -59,6 +62,53 @@ def _tiles(summary: Summary) -> Markup:
         (summary.counts["incidents"], "incidents"),
     )
     return tag("div", *(tag("div", tag("b", figure), text) for figure, text in tiles), class_="tiles")
+
+
+def _headline(summary: Summary) -> Markup:
+    known = [each for each in summary.impact.services() if each["slowdown_percent"] is not None]
+    gained = f"Batch work gained {hours_text(summary.core_seconds['be'])} core-hours"
+    slowed = [
+        f"{each['name']} by {max(0, round(each['slowdown_percent']))}%" for each in known[:_MOST_IN_HEADLINE]
+    ]
+    text = (
+        f"{gained} and slowed {', '.join(slowed)}." if known else f"{gained}. No service's slowdown is known."
+    )
+    return tag("p", tag("b", text))
+
+
+def _impact(summary: Summary) -> Iterator[Markup]:
+    services = [each for each in summary.impact.services() if each["latency_source"]]
+    rows = _by_name(summary.of(GroupUse))
+    names = [each["name"] for each in services[:_MOST_SERVICES]]
+    series = [Series(name, f"s{n}", _points(rows[name], "latency_p99_us")) for n, name in enumerate(names)]
+    if any(point.value for each in series for point in each.points):
+        yield plot("Response time: 99th percentile", summary.span, series, micros_text, log=True)
+    slowed = [
+        (
+            s["name"],
+            s["latency_source"],
+            s["requests_per_second"],
+            slowdown_text(s["slowdown_percent"], s["slowdown_range"]),
+        )
+        for s in services
+    ]
+    held = [
+        (
+            job["job"] or "all of BE",
+            job["group"],
+            job["resource"],
+            s["name"],
+            f"{job['slowdown_percent']:.0f}%",
+            span_text(job["seconds"]),
+        )
+        for s in services
+        for job in s["jobs"]
+    ]
+    if services:
+        yield _listing(
+            "Slowdowns", ("Service", "Source", "Requests a second", "By batch work"), slowed, len(slowed)
+        )
+        yield _listing("Held jobs", ("Job", "Group", "On", "For", "It had added", "Time"), held, len(held))
 
 
 def _cpu(summary: Summary, nodes: list[Node]) -> Markup:
@@ -164,7 +214,7 @@ def _groups(summary: Summary) -> Markup:
             (
                 name,
                 whole.qos,
-                _hours(sum(row.cpu * row.seconds for row in some)),
+                hours_text(sum(row.cpu * row.seconds for row in some)),
                 micros_text(whole.runq_p99_us) if whole.runq_target_us and whole.runq_p99_us else None,
                 micros_text(whole.runq_target_us) if whole.runq_target_us else None,
                 _share(measured - summary.missed.get(name, 0.0), measured),
@@ -213,9 +263,11 @@ def render(summary: Summary, warnings: Sequence[str]) -> str:
     body = tag(
         "body",
         tag("h1", title),
+        _headline(summary),
         *notes,
         *(tag("p", warning, class_="warning") for warning in warnings),
         _tiles(summary),
+        *_impact(summary),
         _cpu(summary, nodes),
         _ceiling(summary, nodes),
         _latency(summary),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from colod.record.history import query
+from colod.record.history.impact import Impact
 from colod.record.history.reader import Reader
 from colod.record.history.records import Figure, GroupUse, Happening, Incident, Node
 from colod.record.history.times import Range
@@ -32,6 +33,8 @@ class Summary:
     evictions: deque[Happening] = field(default_factory=lambda: deque(maxlen=_MOST_LISTED))
     incidents: deque[Incident] = field(default_factory=lambda: deque(maxlen=_MOST_LISTED))
 
+    impact: Impact = field(default_factory=Impact)
+
     def of(self, kind: type[F]) -> list[F]:
         return [row for row in self.rows if isinstance(row, kind)]
 
@@ -41,6 +44,7 @@ def summarise(reader: Reader, span: Range) -> Summary:
 
     def tallied() -> Iterator[Figure]:
         for row in reader.rows("figures", *span):
+            summary.impact.add(row)
             if isinstance(row, Node):
                 summary.seconds += row.seconds
                 summary.core_seconds["all"] += row.cpus * row.seconds

@@ -1,0 +1,1 @@
+"""The slowdown budget, beside real servers and batch jobs."""

@@ -1,0 +1,86 @@
+"""Runs one pair of turns, in a random order. Each turn settles for a moment, and is then measured."""
+
+import zlib
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from colod.control.latency.estimate import Pair
+from colod.core.holds import NO_HOLDS, Holds
+from colod.core.readings.latency import LatencySource, Served, Timed, Totals
+
+SHORTEST_SECONDS, LONGEST_SECONDS = 0.06, 1.0
+# Queues drain and caches fill in this share of a turn.
+_SETTLING = 0.3
+# A reading that takes longer ends the pair, so that no turn outlasts its time by more.
+PATIENCE_SECONDS = 0.5
+_LEAST_REQUESTS = 2
+_LISTEN_SECONDS = 3.0
+
+
+def chance(now: float) -> float:
+    """From 0 to 1. The clock's last digits are as good as dice, and a test can repeat them."""
+    return zlib.crc32(repr(now).encode()) * 2654435761 % 2**32 / 2**32
+
+
+class Turns(msgspec.Struct, frozen=True):
+    service: str  # whose readings it waits for; others of the same source are measured along
+    source: LatencySource
+    seconds: float  # of each turn
+    free: Holds
+    held: Holds
+    held_first: bool
+    due: float  # when the next reading is needed
+    opening: dict[str, Totals] | None = None  # of this turn, once it has settled
+    first: dict[str, Served] | None = None  # what the first turn gave, once it is over
+    listens_until: float | None = None  # it has not begun, and waits for a burst of requests
+
+    @property
+    def holds(self) -> Holds:
+        if self.listens_until:
+            return NO_HOLDS
+        return self.held if self.held_first == (self.first is None) else self.free
+
+
+def begin(
+    service: str, source: LatencySource, seconds: float, free: Holds, held: Holds, now: float, listens: bool
+) -> Turns:
+    until = now + _LISTEN_SECONDS if listens else None
+    return Turns(
+        service,
+        source,
+        seconds,
+        free,
+        held,
+        chance(now) < 0.5,
+        now + seconds * _SETTLING,
+        listens_until=until,
+    )
+
+
+def advance(turns: Turns, now: float, readings: Mapping[str, Timed]) -> Turns | dict[str, Pair]:
+    """Once the pair is over, what it gave for each service."""
+    totals = {name: each.totals for name, each in readings.items() if each.totals.at >= turns.due}
+    if now > turns.due + PATIENCE_SECONDS:
+        return {}
+    if turns.service not in totals:
+        return turns
+    if turns.listens_until:
+        due, before = now + turns.seconds * _SETTLING, (turns.opening or totals)[turns.service]
+        if totals[turns.service].requests > before.requests:
+            return replace(turns, listens_until=None, opening=None, due=due)
+        return replace(turns, opening=totals, due=due) if now < turns.listens_until else {}
+    if turns.opening is None:
+        return replace(turns, opening=totals, due=now + turns.seconds * (1 - _SETTLING))
+    served = {
+        name: found
+        for name, opening in turns.opening.items()
+        if name in totals and (found := totals[name].since(opening)) and found.requests >= _LEAST_REQUESTS
+    }
+    if turns.first is None:
+        return (
+            replace(turns, opening=None, first=served, due=now + turns.seconds * _SETTLING) if served else {}
+        )
+    free, held = (served, turns.first) if turns.held_first else (turns.first, served)
+    return {name: Pair(free[name], held[name], now) for name in free.keys() & held.keys()}

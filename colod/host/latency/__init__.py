@@ -1,0 +1,1 @@
+"""Readers of services' response times, and of the batch jobs that may lengthen them."""

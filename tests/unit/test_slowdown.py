@@ -1,0 +1,196 @@
+"""The slowdown budget's decisions, on a made-up host whose true figures are known."""
+
+import pytest
+
+from colod.core.harm import Resource
+from colod.core.holds import NO_HOLDS
+from colod.host.resctrl import read_hardware
+from tests.support.resctrl import INTEL, Resctrl
+from tests.support.simulated import CPUS, Host, Service
+from tests.unit.test_resctrl import on_disk
+
+# The tables that `colodctl init` of 0.1.0 wrote.
+PROPOSED = "".join(
+    f"[{name}]\nobserve = true\n"
+    for name in ("cpu", "cores", "probes", "memory", "evict", "io", "net", "burst", "resctrl", "vendor")
+)
+
+
+def busy(count=3, **options):
+    host = Host(**options)
+    for number in range(count):
+        host.start(f"harmless{number}")
+    host.run(15)
+    return host
+
+
+def used(host):
+    return sum(job.core_seconds for job in host.jobs.values())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("count", "harm"), [(3, 2.0), (31, 8.0)])
+def test_a_new_job_that_does_harm_is_held_alone(seed, count, harm):
+    host = busy(count, seed=seed)
+    host.start("flood", harm)
+    host.run(30, until=host.held)
+    host.run(10)
+    assert host.held() == {("flood", "cpu")}
+    assert host.jobs["flood"].cores * harm < 0.1 and not host.figures()["over_budget"]
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_jobs_that_were_there_first_and_hide_each_other_are_all_found(seed):
+    host = Host(seed=seed)
+    for number in range(8):
+        host.start(f"job{number}", 3.0 * (number in (2, 7)))
+    host.run(60)
+    assert host.held() == {("job2", "cpu"), ("job7", "cpu")}
+
+
+def test_harmless_jobs_lose_little_to_trials_and_are_never_held():
+    host = busy(4)
+    before = used(host)
+    seconds = host.run(600)
+    assert not host.said("hold") and used(host) - before > 0.965 * CPUS * seconds
+    assert host.figures()["slowdown_range"][0] < 3 and host.figures()["slowdown_range"][1] > -3
+
+
+def test_the_range_holds_the_truth():
+    hits = 0
+    for seed in range(20):
+        host = Host("[latency]\nmax_slowdown = 100", seed, web=Service(rate=500))
+        host.start("job", 0.3)
+        host.run(30)
+        low, high = host.figures()["slowdown_range"]
+        hits += low < 30 < high
+        assert high - low < 50
+    assert hits >= 17
+
+
+def test_harm_to_a_few_requests_counts_though_the_mean_hides_it():
+    host = busy(1, web=Service(rare=0.02))
+    host.start("stutter", 0.08)
+    host.run(600, until=host.held)
+    assert host.held() == {("stutter", "cpu")}
+
+
+def test_with_too_few_requests_nothing_is_known_and_nothing_is_paused():
+    host = Host(web=Service(rate=1))
+    host.start("flood", 3.0)
+    seconds = host.run(120)
+    assert host.figures()["slowdown_percent"] is None and used(host) > 0.99 * seconds
+    assert "not known yet" in host.view.status("latency").reason
+
+
+@pytest.mark.parametrize(("target", "held"), [("20ms", False), ("0.1ms", False), ("1.2ms", True)])
+def test_a_target_leaves_batch_work_the_slack_and_one_out_of_reach_costs_it_nothing(target, held):
+    host = Host(f'[groups.web]\nlatency_target = "{target}"')
+    host.start("flood", 5.0)
+    host.run(40)
+    assert bool(host.held()) == held
+
+
+def test_the_worst_off_service_comes_first_and_each_gets_its_own_culprit():
+    host = busy(2, web=Service(), db=Service(seconds=1e-3, rate=600))
+    host.start("one", {"web": 1.5})
+    host.start("two", {"db": 3.0})
+    host.run(40)
+    assert {(note.data["job"], note.data["service"]) for note in host.said("hold")} == {
+        ("one", "web"),
+        ("two", "db"),
+    }
+
+
+def test_a_hold_is_just_enough_and_ends_with_the_harm():
+    host = busy(1)
+    host.start("flood", 0.8)
+    host.run(30, until=host.held)
+    before = host.jobs["flood"].core_seconds
+    seconds = host.run(400)
+    assert 0.02 < (host.jobs["flood"].core_seconds - before) / seconds * 0.8 < 0.12
+    host.jobs["flood"].harm = {}
+    host.run(1500, until=lambda: not host.held())
+    assert not host.held() and host.said("release")
+
+
+def test_a_hold_rests_while_the_service_is_quiet():
+    host = busy(1)
+    host.start("flood", 2.0)
+    host.run(30, until=host.held)
+    host.services["web"].rate = 0
+    host.run(20)
+    assert host.holds is NO_HOLDS and host.figures()["slowdown_percent"] is None
+    host.services["web"].rate = 1000
+    assert host.run(30, until=host.held) < 3
+
+
+@pytest.mark.parametrize("harm", [2.0, 0.0])
+def test_a_programs_next_run_starts_with_its_verdict_and_is_then_tried(harm):
+    host = busy(1)
+    host.start("first", 2.0, program="dump")
+    host.run(30, until=host.held)
+    host.end("first")
+    host.run(3)
+    host.start("second", harm, program="dump")
+    assert host.run(30, until=host.held) <= 1.1
+    host.run(12)
+    assert bool(host.held()) == bool(harm)
+
+
+def test_a_job_that_does_harm_by_its_disk_requests_keeps_its_cpu():
+    host = busy(1)
+    host.start("scan", disk_harm=2.0)
+    host.run(20)
+    assert host.held() == {("scan", "disk")}
+
+
+@pytest.mark.parametrize("resource", [Resource.NETWORK, Resource.CACHE, Resource.BANDWIDTH])
+def test_a_shared_resource_is_held_before_any_job(tmp_path, resource):
+    host, path = Host('[resctrl]\nmode = "feedback"'), on_disk(tmp_path, Resctrl(INTEL))
+    host.hardware, host.shared_harm = (
+        read_hardware(path, f"resctrl {path} resctrl rw 0 0\n", ""),
+        {resource: 1.0},
+    )
+    host.start("job")
+    host.run(20)
+    assert host.held() == {(None, resource)}
+
+
+def test_cpi_stands_in_for_a_service_without_requests():
+    host = busy(2, web=Service(by_cpi=True))
+    host.start("flood", 2.0)
+    host.run(30)
+    assert host.held() == {("flood", "cpu")}
+    assert (host.figures()["latency_source"], host.figures()["latency_p50_us"]) == ("cpi", None)
+
+
+@pytest.mark.parametrize(
+    "config", [PROPOSED, "[latency]\nobserve = true"], ids=["0.1.0's proposal", "observe"]
+)
+def test_an_observer_measures_and_runs_no_trial(config):
+    host = Host(config)
+    host.start("flood", 3.0)
+    assert host.run(30, until=lambda: host.holds is not NO_HOLDS) >= 30
+    assert host.view.status("latency").state == "observing"
+    assert host.figures()["latency_p50_us"] and host.figures()["slowdown_percent"] is None
+
+
+@pytest.mark.parametrize(("config", "moves"), [("", True), ('[groups.web]\nrunq_target = "1ms"', False)])
+def test_a_slow_service_within_its_budget_gets_a_higher_mark_unless_it_has_its_own(config, moves):
+    host = busy(1, config=config, web=Service(seconds=0.002))
+    assert not host.holds.marks
+    host.configure(config + "\n[latency]\nmax_slowdown = 100")
+    host.services["web"].seconds = 0.02
+    host.run(600, until=lambda: host.holds.marks)
+    assert bool(host.holds.marks) == moves
+
+
+def test_a_budget_that_is_raised_frees_the_job():
+    host = busy(1)
+    host.start("flood", 0.5)
+    host.run(30, until=host.held)
+    host.run(5)
+    host.configure("[latency]\nmax_slowdown = 100")
+    host.run(10)
+    assert not host.held()
