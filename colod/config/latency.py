@@ -8,7 +8,7 @@ from colod.config import keys
 from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table
 
 MAX_SLOWDOWN = keys.PERCENT.within(1, 100)
-LATENCY_TARGET = keys.DURATION.within("0.05ms", "5s")
+LATENCY_TARGET = keys.DURATION.within("0.05ms", "1s")
 
 
 def _url(raw: object) -> str:

@@ -25,6 +25,12 @@ def features() -> list[str]:
     return [name for name, table in tables if isinstance(table, type) and issubclass(table, FeatureTable)]
 
 
+def is_set(main: Path, feature: str) -> bool:
+    """Whether any file has a feature's `observe` key."""
+    tables = (source.parse(file, source.read(file)).get(feature) for file in files(main))
+    return any(isinstance(table, dict) and "observe" in table for table in tables)
+
+
 def edits(main: Path, observe: Mapping[str, bool]) -> dict[Path, bytes]:
     """The new content of each file that has to change, in the order in which `observe` first needs it."""
     contents = {file: source.read(file) for file in files(main)}

@@ -60,6 +60,8 @@ def switch(command: str, what: str | None, main: Path, socket: str | None, dry_r
             main, cpus.present(), memory.meminfo().usable, check_host, hooks=step is _enforce_evictions
         )
         changes = step(config)
+        if "latency" in changes and not switches.is_set(main, "latency"):
+            del changes["latency"]  # it observes whenever the others do
         edits = switches.edits(main, changes)
         lines = [*_changed(changes, edits, dry_run), *_outcome(config, changes, dry_run)]
         if dry_run:

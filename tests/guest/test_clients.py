@@ -28,6 +28,8 @@ CONFIG = f"""[metrics]
 listen = {PORT}
 [probes]
 enabled = false
+[latency]
+enabled = false
 [groups.web]
 qos = "LS"
 allow_users = [{ALLOWED}]

@@ -22,7 +22,7 @@ def test_without_a_signal_the_threshold_is_fixed_and_status_says_why(colod):
     settles(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1)
     programs = programs_of(colod.process.pid)
 
-    colod.reload("[probes]\nenabled = false\n" + GROUPS)
+    colod.reload("[probes]\nenabled = false\n[latency]\nenabled = false\n" + GROUPS)
     until(lambda: "fixed, because the probes are disabled" in colod.feature("cpu")["reason"])
     settles(
         lambda: kernel.effective_quota(batch.pid) < math.inf and not any(map(in_kernel, programs)), seconds=1

@@ -66,9 +66,9 @@ def test_a_services_own_histogram_finds_the_same_job(colod):
 def test_a_trial_ends_at_once(colod, end):
     """At so few requests, each turn lasts a second."""
     Scene(colod.start(config()), verb="wait 60 and no")
-    job, top = colod.run("etl", SPIN), colod.top("etl")
-    until(lambda: kernel.quota(top) == math.inf)
-    until(lambda: kernel.quota(top) == 0.01, every=0.005)
+    job = colod.run("etl", SPIN)
+    until(lambda: kernel.effective_quota(job.pid) > 0.01)
+    until(lambda: kernel.effective_quota(job.pid) == 0.01, every=0.005)
     began = time.monotonic()
     {
         "pause": lambda: colod.post("pause"),
@@ -95,8 +95,8 @@ def test_it_only_measures_while_the_resource_only_observes(colod):
 
 def test_trials_stop_for_a_service_that_waits_for_batch_work(colod):
     scene = Scene(colod.start(config()), verb="need")
-    scene.harmful_job()
+    job = scene.harmful_job()
     until(lambda: colod.events("latency.stall"), timeout=60)
     feature = colod.feature("latency")
     assert (feature["state"], feature["holds"]) == ("degraded", [])
-    holds(lambda: kernel.quota(colod.top("etl")) > 0.01, seconds=3, every=0.02)
+    holds(lambda: kernel.effective_quota(job.pid) > 0.01, seconds=3, every=0.02)

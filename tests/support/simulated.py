@@ -40,6 +40,7 @@ class Service:
     seconds: float = 200e-6
     rate: float = 1000.0
     rare: float = 1.0  # the share of its requests that bear all the harm
+    outliers: float = 0.0  # the share of its requests that take 50 ms more, whatever batch work does
     by_cpi: bool = False
     drift: float = 0.0
     counts: list = field(default_factory=lambda: [0] * (len(BOUNDS) - 1))
@@ -134,6 +135,7 @@ class Host:
                 took = service.seconds * self.dice.lognormvariate(service.drift, 0.3)
                 took *= 1 + harm / service.rare * (self.dice.random() < service.rare)
                 took += 0.005 * (self.dice.random() < 0.002)
+                took += 0.05 * bool(service.outliers and self.dice.random() < service.outliers)
                 bucket = min(bisect.bisect(BOUNDS, took), len(service.counts)) - 1
                 service.counts[bucket] += 1
                 service.sums[bucket] += took

@@ -186,6 +186,64 @@ def test_a_slow_service_within_its_budget_gets_a_higher_mark_unless_it_has_its_o
     assert bool(host.holds.marks) == moves
 
 
+def test_slow_requests_that_no_pause_causes_do_not_keep_trials_stopped():
+    host = Host(web=Service(outliers=0.003))
+    host.start("harmless")
+    host.start("flood", 3.0)
+    host.run(60, until=host.held)
+    assert host.held() == {("flood", "cpu")}
+
+
+def test_many_harmless_runs_of_a_convicted_program_are_each_held_once_at_most():
+    host = busy(1)
+    host.start("first", 2.0, program="dump")
+    host.run(30, until=host.held)
+    host.end("first")
+    for number in range(4):
+        host.start(f"run{number}", program="dump")
+    host.run(300, until=lambda: len(host.said("release")) == 5)
+    host.run(30)
+    assert not host.held() and len(host.said("hold")) == 5
+
+
+def test_a_hold_ends_although_the_service_gets_too_few_requests_for_a_trial():
+    host = busy(1)
+    host.start("flood", 2.0)
+    host.run(30, until=host.held)
+    host.services["web"].rate = 2
+    host.run(2400, until=lambda: host.said("release"))
+    assert host.said("release") and not host.held()
+
+
+def test_a_hold_is_loosened_while_other_jobs_come_and_go():
+    host = busy(1, web=Service(rate=700))
+    host.start("flood", 2.0)
+    host.run(30, until=host.held)
+    host.jobs["flood"].harm = {}
+    for number in range(100):
+        host.start(f"brief{number}")
+        host.run(2)
+        host.end(f"brief{number}")
+    assert host.said("loosen")
+
+
+def test_no_slowdown_is_claimed_while_jobs_cannot_be_paused_on_the_cpu():
+    host = Host("[cpu]\nobserve = true")
+    host.start("flood", 3.0)
+    host.run(20)
+    assert (
+        host.figures()["slowdown_percent"] is None
+        and "[cpu] does not act" in host.view.status("latency").reason
+    )
+
+
+def test_a_job_that_does_harm_both_ways_is_held_on_both():
+    host = busy(1)
+    host.start("scan", 1.5, disk_harm=3.0)
+    host.run(120)
+    assert host.held() == {("scan", "disk"), ("scan", "cpu")}
+
+
 def test_a_budget_that_is_raised_frees_the_job():
     host = busy(1)
     host.start("flood", 0.5)

@@ -5,22 +5,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from colod.control.latency import figures, holds, notes, schedule, services, signals, turns, verdicts
-from colod.control.latency.estimate import budget_of
-from colod.control.latency.services import QUIET_SECONDS, STALLS_TO_STOP, Service
+from colod.control.latency import figures, following, holds, loosening, schedule, signals, turns, verdicts
+from colod.control.latency.services import QUIET_SECONDS
 from colod.control.latency.state import LatencyState
 from colod.core.controller import Controller, Decision, Inputs, Note
 from colod.core.harm import Resource
 from colod.core.holds import NO_HOLDS
-from colod.core.laws import hold_off
-from colod.core.readings.latency import LatencySource
 from colod.core.snapshot import AT_ONCE, AT_REST, Needs, Snapshot, Source
 from colod.model.layout import HostState, JobKind
 from colod.model.settings import Manager, own_cgroup
 from colod.model.standing import Standing
 from colod.model.status import FeatureStatus
-
-_FORGET_SECONDS = 900.0
 
 
 class LatencyController(Controller[LatencyState]):
@@ -55,25 +50,12 @@ class LatencyController(Controller[LatencyState]):
     def step(self, state: LatencyState, inputs: Inputs) -> Decision[LatencyState]:
         host, snapshot, now = inputs.host, inputs.snapshot, inputs.snapshot.time
         told: list[Note] = []
-        state = _follow_services(state, host, snapshot, told)
+        state = following.follow_services(state, host, snapshot, told)
         if not (inputs.applies(LatencyController) and signals.holdable(host.config)):
             known = {name: replace(each, pairs=(), estimate=None) for name, each in state.services.items()}
-            return Decision(LatencyState(known, pairs=state.pairs))
-        state, wake = _follow_jobs(state, host, snapshot, told), math.inf
-        if inputs.relieved or now < state.stopped[0] or not snapshot.suspects or not host.layout.has_be_jobs:
-            state = replace(state, turns=None, check=None, search=None)
-        else:
-            if state.turns:
-                after = turns.advance(
-                    state.turns, now, signals.timings(snapshot, state.turns.source).services
-                )
-                state = (
-                    verdicts.after_pair(state, inputs, after, told)
-                    if isinstance(after, dict)
-                    else replace(state, turns=after)
-                )
-            if not state.turns:
-                state, wake = schedule.next_pair(state, host, snapshot)
+            return Decision(LatencyState(known, verdicts=state.verdicts, pairs=state.pairs))
+        state = loosening.by_time(following.follow_jobs(state, host, snapshot, told), now, told)
+        state, wake = _try(replace(state, sees_all=host.config.cpu.acts), inputs, told)
         in_force = schedule.standing(state, host.config, snapshot)
         if pair := state.turns:
             in_force = holds.joined(in_force, pair.holds)
@@ -94,75 +76,22 @@ class LatencyController(Controller[LatencyState]):
         return figures.of_group(state, host, snapshot, group)
 
 
-def _follow_services(
-    state: LatencyState, host: HostState, snapshot: Snapshot, told: list[Note]
-) -> LatencyState:
-    now, found = snapshot.time, {}
-    names = {group.name for group in host.layout.service_groups()}
-    for name, (source, timed) in signals.timed(snapshot).items():
-        old = state.services.get(name)
-        found[name] = services.follow(
-            old if old and old.source is source else Service(source), timed, state.paused
+def _try(state: LatencyState, inputs: Inputs, told: list[Note]) -> tuple[LatencyState, float]:
+    """Takes the trials one reading further. Also returns when to ask again, if no pair is under way."""
+    host, snapshot = inputs.host, inputs.snapshot
+    barred = (
+        inputs.relieved
+        or snapshot.time < state.stopped[0]
+        or (snapshot.evictions and snapshot.evictions.current)
+    )
+    if barred or not (snapshot.suspects and host.layout.has_be_jobs):
+        return replace(state, turns=None, check=None, search=None), math.inf
+    if pair := state.turns:
+        readings, fresh = (
+            signals.timings(snapshot, pair.source).services,
+            signals.READINGS[pair.source] in snapshot.fresh,
         )
-    for name in signals.timed_by_cpi(host, snapshot):
-        old = state.services.get(name)
-        if old is None or old.source is LatencySource.CPI or now > old.active_at + _FORGET_SECONDS:
-            old = old if old and old.source is LatencySource.CPI else Service(LatencySource.CPI)
-            found[name] = replace(old, active_at=now, triable=True)
-    for name, old in state.services.items():
-        if name not in found and (
-            now < old.active_at + _FORGET_SECONDS or any(h.service == name for h in state.holds)
-        ):
-            found[name] = replace(old, triable=False, mark=None) if old.mark or old.triable else old
-    found = {name: each for name, each in found.items() if name in names}
-    for name in found.keys() & state.services.keys():
-        if (estimate := found[name].estimate) and estimate.budget != budget_of(host.config, name):
-            state = replace(state, to_check=state.to_check | {name}, search=None, check=None, turns=None)
-            state = replace(
-                state, holds=tuple(hold for hold in state.holds if hold.service != name), verdicts={}
-            )
-            found[name] = replace(found[name], estimate=None, unsearched=(now, 0.0))
-    if stalled := next((name for name, each in found.items() if each.stalls >= STALLS_TO_STOP), None):
-        seconds = hold_off(state.stopped[1], 600.0, 6 * 3600.0)
-        told.append(notes.stopped(stalled, seconds))
-        found[stalled] = replace(found[stalled], stalls=0.0, pairs=(), estimate=None)
-        state = replace(state, stopped=(now + seconds, seconds))
-    if state.turns and state.turns.service not in found:
-        state = replace(state, turns=None)
-    return replace(state, services=found)
-
-
-def _follow_jobs(state: LatencyState, host: HostState, snapshot: Snapshot, told: list[Note]) -> LatencyState:
-    """Drops the holds that have lost their ground, and greets new jobs with a check or with their program's verdict."""
-    now, resources = snapshot.time, signals.holdable(host.config)
-    if state.holds:
-        running = {
-            c for g in host.layout.be_groups() if g.jobs for c in (None, g.own, *(j.cgroup for j in g.jobs))
-        }
-        kept = [
-            h
-            for h in state.holds
-            if h.key[0] in running and h.resource in resources and h.service in state.services
-        ]
-        told += [
-            notes.released(hold, "it has ended, or is no longer managed")
-            for hold in state.holds
-            if hold not in kept
-        ]
-        state = replace(
-            state, holds=tuple(kept), to_recall=tuple(each for each in state.to_recall if each.hold in kept)
-        )
-    if Source.SUSPECTS not in snapshot.fresh or snapshot.suspects is None:
-        return state
-    present = frozenset(each.cgroup for each in snapshot.suspects)
-    taken = {hold.key[0] for hold in state.holds} | state.cleared
-    for each in snapshot.suspects:
-        verdict = state.verdicts.get(each.program)
-        if verdict and each.cgroup not in taken and verdict.hold.service in state.services:
-            hold = verdict.hold._replace(suspect=each, since=now, changed_at=now)
-            told.append(notes.held(hold, recalled=True))
-            verdict = verdict._replace(hold=hold)
-            state = replace(state, holds=(*state.holds, hold), to_recall=(*state.to_recall, verdict))
-            state = replace(state, verdicts=state.verdicts | {each.program: verdict})
-    to_check = frozenset(state.services) if present - state.known else state.to_check
-    return replace(state, known=present, cleared=state.cleared & present, to_check=to_check)
+        if not isinstance(after := turns.advance(pair, snapshot.time, readings, fresh), dict):
+            return replace(state, turns=after), math.inf
+        state = verdicts.after_pair(state, inputs, after, told)
+    return schedule.next_pair(state, host, snapshot)

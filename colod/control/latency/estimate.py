@@ -146,7 +146,8 @@ def estimate(pairs: Sequence[Pair], budget: Budget) -> Estimate:
     arms = free, held = _arms(pairs)
     mean, enough = effect(pairs, MEAN, budget, arms), min(free.requests, held.requests) >= _TAIL_REQUESTS
     p99, alone = (arm.percentile(99) if enough else None for arm in arms)
-    slow_alone = bool(budget.target and free.buckets and held.share_over(budget.target) > TAIL_SHARE)
+    by_chance = _RANGE * math.sqrt(TAIL_SHARE / held.requests)
+    slow_alone = bool(budget.target and held.share_over(budget.target) > TAIL_SHARE + by_chance)
     if budget.target:
         bound = [] if slow_alone else [effect(pairs, Measure(budget.target), budget, arms)]
     else:

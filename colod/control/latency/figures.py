@@ -33,12 +33,20 @@ def readings(host: HostState) -> set[Source]:
 def current(state: LatencyState, snapshot: Snapshot, name: str) -> Estimate | None:
     """Nothing is known of a service that is quiet, or while there is no batch work to slow it."""
     service, now = state.services.get(name), snapshot.time
-    if service and service.estimate and snapshot.suspects and now < service.active_at + QUIET_SECONDS:
+    if (
+        state.sees_all
+        and service
+        and service.estimate
+        and snapshot.suspects
+        and now < service.active_at + QUIET_SECONDS
+    ):
         return service.estimate if now < service.estimate.at + _STALE_SECONDS else None
     return None
 
 
 def _source(state: LatencyState, snapshot: Snapshot, name: str) -> LatencySource | None:
+    if name in state.services and state.services[name].source is LatencySource.CPI:
+        return LatencySource.CPI
     for source in (LatencySource.KERNEL, LatencySource.HISTOGRAM):
         timed = signals.timings(snapshot, source).services.get(name)
         if timed and (timed.totals.requests > timed.earlier.requests or source is LatencySource.HISTOGRAM):
@@ -113,6 +121,12 @@ def status(state: LatencyState, host: HostState, snapshot: Snapshot) -> FeatureS
         for name, timed in signals.timings(snapshot, LatencySource.HISTOGRAM).services.items()
         if timed.slow
     }
+    for name, timed in signals.timings(snapshot, LatencySource.HISTOGRAM).services.items():
+        target = host.config.groups[name].latency_target if name in host.config.groups else None
+        if target and not timed.totals.bounds[1] <= target <= timed.totals.bounds[-2]:
+            named[name] = Problem(
+                f"{name}: its latency_target lies outside its histogram's buckets", "add a bucket there"
+            )
     for source in LatencySource:
         named |= signals.timings(snapshot, source).problems
     shown["problems"] = {name: printable(problem.cause) for name, problem in named.items() if name}
@@ -142,6 +156,8 @@ def status(state: LatencyState, host: HostState, snapshot: Snapshot) -> FeatureS
 
 def _words(state: LatencyState, snapshot: Snapshot, name: str, source: LatencySource | None) -> str:
     words = f"{name} is {_BY[source]}"
+    if source and not state.sees_all:
+        return f"{words}, and its slowdown cannot be known while [cpu] does not act"
     if (found := current(state, snapshot, name)) is None:
         return f"{words}, and its slowdown is not known yet" if source else words
     if found.slow_alone:

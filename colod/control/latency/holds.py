@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from colod.control.cpu.plan import takes_containers_on_v1
 from colod.core.harm import Resource
 from colod.core.holds import HOLD, TRIAL, CpuCap, DiskCap, Holds
 from colod.core.laws import hold_off
@@ -80,12 +79,9 @@ def pause(suspects: Iterable[Suspect], resources: Collection[Resource]) -> Holds
 def pause_all(
     host: HostState, suspects: Iterable[Suspect], resources: Collection[Resource], shared: Iterable[Resource]
 ) -> Holds:
+    """On v1, a quota on BE's top would also have to be written to every cgroup below it that has one."""
     each, top = pause(suspects, resources), host.layout.be
     cpu = each.cpu
-    if (
-        top
-        and Resource.CPU in resources
-        and not any(takes_containers_on_v1(host, g) for g in host.layout.be_groups())
-    ):
+    if top and Resource.CPU in resources and host.machine.controllers.get("cpu") != 1:
         cpu = (CpuCap(top, LEAST, TRIAL), *(cap for cap in cpu if not is_within(cap.cgroup.path, top.path)))
     return Holds(cpu, each.disk, dict.fromkeys(shared, 0.0))

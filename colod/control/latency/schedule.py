@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from colod.config import Config
 from colod.config.cpu import Cpu
-from colod.control.latency import holds, search, signals, turns
+from colod.control.latency import holds, loosening, search, signals, turns
 from colod.control.latency.estimate import KNOWN_PAIRS
 from colod.control.latency.services import Service
 from colod.control.latency.state import Check, LatencyState
@@ -94,10 +94,11 @@ def _choose(state: LatencyState, ready: dict[str, Service], now: float) -> Laten
         if verdict.hold.service in ready:
             rest = tuple(each for each in state.to_recall if each is not verdict)
             return replace(state, to_recall=rest, search=search.recall(*verdict))
-    left = credit(state, now)
+    left, awaited = credit(state, now), {hold.service for hold in loosening.due(state, now)}
     for name in sorted(ready, key=lambda name: -(found.load if (found := ready[name].estimate) else 1.0)):
         service, found = ready[name], ready[name].estimate
         hinted = service.risen or found is None or (len(service.pairs) >= KNOWN_PAIRS and found.load > 1)
+        hinted = hinted or (name in awaited and len(service.pairs) < KNOWN_PAIRS)
         hinted = hinted and now >= max(service.unchecked[0], service.unsearched[0])
         if (name in state.to_check and left > 0) or (hinted and left > MOST_CREDIT / 2):
             return replace(state, check=Check(name), to_check=state.to_check - {name})

@@ -4,6 +4,7 @@ Jobs are tried while all others are paused, because a neighbour that takes a hel
 Nothing is held until a last trial, with everything else running, has shown that holding it helps.
 """
 
+import math
 from collections.abc import Collection, Sequence
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from colod.core.holds import TRIAL, Holds
 from colod.core.readings.latency import Suspect
 
 _ONE_BY_ONE = 4  # with more suspects than this, all but the likeliest are tried in halves
-_MOST_TRIALS = 40
+# After the first time, guilty sets are no longer halved. After the second, the search is given up.
+_HALVING_SECONDS, _LONGEST_SECONDS = 60.0, 180.0
 # Jobs are guilty if they cause this much of the harm that would fall to them by their use.
 _FAIR_SHARE = 0.7
 
@@ -49,18 +51,20 @@ class Search(msgspec.Struct, frozen=True):
     pairs: tuple[Pair, ...] = ()
     culprits: tuple[Hold, ...] = ()
     cleared: tuple[Suspect, ...] = ()
-    trials: int = 0
+    began: float = math.inf
     proven: tuple[Hold, ...] = ()  # once it has ended well
     recalled: bool = False  # its holds are in force already, on an earlier run's verdict
 
 
-def begin(service: str, over: Effect, suspects: Sequence[Suspect], shared: Sequence[Resource]) -> Search:
+def begin(
+    service: str, over: Effect, suspects: Sequence[Suspect], shared: Sequence[Resource], now: float
+) -> Search:
     """`suspects` come likeliest first."""
     singly = len(suspects) if len(suspects) <= _ONE_BY_ONE else 1
     sets = [*((each,) for each in suspects[:singly]), *_halves(suspects[singly:])]
     queue = [Trial(Question.HELP, holds=(Hold(None, resource, service),)) for resource in shared]
     queue += [Trial(Question.GUILT, each) for each in sets if each]
-    return Search(service, over.measure, over.load, tuple(suspects), tuple(queue))
+    return Search(service, over.measure, over.load, tuple(suspects), tuple(queue), began=now)
 
 
 def recall(hold: Hold, measure: Measure) -> Search:
@@ -84,13 +88,15 @@ def arms(search: Search, present: Sequence[Suspect], resources: Collection[Resou
 
 def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resource]) -> Search:
     """It has ended when its queue is empty."""
+    if pair.at > search.began + _LONGEST_SECONDS:
+        return replace(search, queue=())
     trial, pairs = search.queue[0], (*search.pairs, pair)
     found = effect(pairs, search.measure, budget)
     least = found.allowed * max(0.5, search.load * _FAIR_SHARE * _share(search, trial))
     yes = found.added > least and found.at_least(sure=trial.question is Question.HELP) > least / 4
     if not (yes or found.at_most < least or len(pairs) >= _MOST_PAIRS[trial.question]):
         return replace(search, pairs=pairs)
-    search = replace(search, queue=search.queue[1:], pairs=(), trials=search.trials + 1)
+    search = replace(search, queue=search.queue[1:], pairs=())
     if trial.question is Question.HELP:
         return (
             replace(search, queue=(), proven=_proven(trial, found, effect(pairs, MEAN, budget)))
@@ -99,7 +105,7 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
         )
     if trial.question is Question.DISK:
         return _accuse(search, trial.suspects, Resource.DISK if yes else Resource.CPU)
-    return _after_guilt(search, trial, yes, resources)
+    return _after_guilt(search, trial, yes, resources, pair.at)
 
 
 def _share(search: Search, trial: Trial) -> float:
@@ -111,11 +117,13 @@ def _share(search: Search, trial: Trial) -> float:
     return min(cores, len(tried) / len(search.suspects), 0.5)
 
 
-def _after_guilt(search: Search, trial: Trial, guilty: bool, resources: Collection[Resource]) -> Search:
+def _after_guilt(
+    search: Search, trial: Trial, guilty: bool, resources: Collection[Resource], now: float
+) -> Search:
     queue, suspects = search.queue, trial.suspects
     if guilty and queue and suspects[0] in queue[0].whole:
         queue = (queue[0]._replace(whole=()), *queue[1:])
-    if guilty and len(suspects) > 1 and search.trials < _MOST_TRIALS:
+    if guilty and len(suspects) > 1 and now < search.began + _HALVING_SECONDS:
         first, second = _halves(suspects)
         return replace(
             search, queue=(Trial(Question.GUILT, first), Trial(Question.GUILT, second, (), suspects), *queue)

@@ -2,6 +2,7 @@
 
 from colod.config import Config
 from colod.config.resctrl import ShareMode
+from colod.control.latency.services import LEAST_RATE
 from colod.control.resctrl import classes
 from colod.core.harm import Resource
 from colod.core.readings.latency import LatencySource, Timed, Timings
@@ -34,11 +35,15 @@ def timed(snapshot: Snapshot) -> dict[str, tuple[LatencySource, Timed]]:
 
 
 def timed_by_cpi(host: HostState, snapshot: Snapshot) -> list[str]:
-    """The other services that are at work, where the CPUs have counters."""
+    """The services that are at work but answer few requests, where the CPUs have counters."""
     probed = snapshot.probes
     if probed is None or probed.counters_absent or not host.config.probes.acts:
         return []
-    answering = timed(snapshot)
+    answering = {
+        name
+        for name, (_, each) in timed(snapshot).items()
+        if each.totals.requests - each.earlier.requests >= LEAST_RATE * (each.totals.at - each.earlier.at)
+    }
     return [
         group.name
         for group in host.layout.service_groups()

@@ -1,9 +1,11 @@
 """All that the slowdown budget remembers."""
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from colod.control.latency.estimate import Measure, Pair
 from colod.control.latency.holds import Hold
@@ -47,7 +49,22 @@ class LatencyState(msgspec.Struct, frozen=True):
         -math.inf,
         0.0,
     )  # until when there are no trials, and for how long that was
+    stopped_for: str = ""
+    sees_all: bool = (
+        True  # False while jobs cannot be paused on the CPU, so that a pair misses some of their harm
+    )
     pairs: int = 0  # since colod started
+
+    def with_service(self, name: str, **fields: object) -> "LatencyState":
+        return replace(self, services=self.services | {name: replace(self.services[name], **fields)})
+
+    def with_holds(self, new: Iterable[Hold]) -> "LatencyState":
+        """Earlier pairs say nothing about what batch work costs from now on."""
+        return replace(
+            self,
+            holds=tuple({hold.key: hold for hold in (*self.holds, *new)}.values()),
+            services={name: replace(each, pairs=()) for name, each in self.services.items()},
+        )
 
     def in_force(self, now: float) -> list[Hold]:
         """A hold rests while its service is quiet."""

@@ -17,6 +17,7 @@ _SETTLING = 0.3
 PATIENCE_SECONDS = 0.5
 _LEAST_REQUESTS = 2
 _LISTEN_SECONDS = 3.0
+_MOST_USELESS = 1  # one may have been under way already
 
 
 def chance(now: float) -> float:
@@ -35,6 +36,7 @@ class Turns(msgspec.Struct, frozen=True):
     opening: dict[str, Totals] | None = None  # of this turn, once it has settled
     first: dict[str, Served] | None = None  # what the first turn gave, once it is over
     listens_until: float | None = None  # it has not begun, and waits for a burst of requests
+    useless: int = 0  # readings since it was due, which lacked its service
 
     @property
     def holds(self) -> Holds:
@@ -59,13 +61,15 @@ def begin(
     )
 
 
-def advance(turns: Turns, now: float, readings: Mapping[str, Timed]) -> Turns | dict[str, Pair]:
+def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool) -> Turns | dict[str, Pair]:
     """Once the pair is over, what it gave for each service."""
     totals = {name: each.totals for name, each in readings.items() if each.totals.at >= turns.due}
     if now > turns.due + PATIENCE_SECONDS:
         return {}
     if turns.service not in totals:
-        return turns
+        useless = turns.useless + (fresh and now >= turns.due)
+        return replace(turns, useless=useless) if useless <= _MOST_USELESS else {}
+    turns = replace(turns, useless=0)
     if turns.listens_until:
         due, before = now + turns.seconds * _SETTLING, (turns.opening or totals)[turns.service]
         if totals[turns.service].requests > before.requests:
@@ -76,7 +80,10 @@ def advance(turns: Turns, now: float, readings: Mapping[str, Timed]) -> Turns | 
     served = {
         name: found
         for name, opening in turns.opening.items()
-        if name in totals and (found := totals[name].since(opening)) and found.requests >= _LEAST_REQUESTS
+        if name in totals
+        and (found := totals[name].since(opening))
+        and found.requests >= _LEAST_REQUESTS
+        and found.seconds > 0
     }
     if turns.first is None:
         return (

@@ -32,7 +32,9 @@ class Served(NamedTuple):
     def capped_mean(self, cap: float) -> float:
         """The mean, if no request counted for more than about `cap`."""
         above = sum(each.seconds - cap * each.requests for each in self.buckets if each.low >= cap)
-        return (self.seconds - above) / self.requests
+        return (
+            max(self.seconds - above, self.seconds / 1000) / self.requests
+        )  # a page's sum may not fit its buckets
 
     def share_over(self, limit: float) -> float:
         over = (

@@ -22,8 +22,8 @@ _REST_FACTOR = 50
 
 
 class _Page:
-    def __init__(self, source: LatencyFrom, worker: Worker) -> None:
-        self.source, self.worker = source, worker
+    def __init__(self, source: LatencyFrom) -> None:
+        self.source = source
         self.timed: Timed | None = None
         self.problem: Problem | None = None
         self.began = self.reset_at = -math.inf
@@ -73,10 +73,13 @@ class PagesReader(Reader[Timings]):
         for group in host.layout.service_groups():
             if not ((source := host.config.groups[group.name].latency_from).url and group.jobs):
                 continue
-            worker = self._workers.setdefault(group.name, Worker("page"))
-            known = self._pages.get(group.name)
-            page = pages[group.name] = known if known and known.source == source else _Page(source, worker)
-            quick = page.took <= _QUICK_SECONDS and not page.problem
+            page = self._pages.get(group.name)
+            if page is None or page.source != source:
+                idle = self._workers.get(group.name)
+                self._workers[group.name] = idle if idle and idle.wait(0) else Worker("page")
+                page = _Page(source)
+            pages[group.name], worker = page, self._workers[group.name]
+            quick = page.took <= _QUICK_SECONDS and (page.timed is not None or not page.problem)
             if not worker.wait(0):
                 if now > page.began + 10 * _QUICK_SECONDS:  # as when headers come a byte at a time
                     page.timed, page.problem = None, Problem(f"{group.name}: reading its page hangs")

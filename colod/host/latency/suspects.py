@@ -16,7 +16,7 @@ from colod.host.kernel.held import Held
 from colod.host.reader import Reader, Request
 from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind
 
-_LEAST_CORES, _LEAST_IOPS = 0.005, 5.0
+_LEAST_CORES, _LEAST_IOPS = 0.005, 3.0  # less than a held job keeps
 _MOST_SUSPECTS = 64
 # Trials take from a job's use, so its peak is what counts. It halves in this time.
 _PEAK_SECONDS = 5.0
@@ -63,10 +63,9 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
                 self._tracked |= known
                 continue
             for job in group.jobs:
-                # A job that has appeared since the last reading has done all its work since then.
-                tracked = self._tracked[job.cgroup] = known.get(job.cgroup) or _Tracked(
-                    now, self._read_at or now
-                )
+                # A job that colod has made since the last reading has done all its work since then.
+                began = (self._read_at or now) if job.cgroup.owned else now
+                tracked = self._tracked[job.cgroup] = known.get(job.cgroup) or _Tracked(now, began)
                 self._measure(job, tracked, now)
             found += self._suspects(host, group)
         first, self._read_at = self._read_at is None, now
