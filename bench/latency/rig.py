@@ -47,8 +47,8 @@ class Rig:
         self.users, self.static = (stack.enter_context(cgroup(role)) for role in ("users", "static"))
         self.colod = Colod(forced=forced)
         stack.callback(self.colod.close)
-        self.static.idle()
         self.colod.start(config)
+        self.static.idle()  # on v2, its slices have switched the controller on by now
         self._output = self.colod.folder / "latencies"
         self._client: Process | None = None
 
@@ -126,6 +126,10 @@ class Rig:
         finally:
             self.colod.process.send_signal(last)
 
+    def end_client(self) -> None:
+        """Before its server, or it would complain."""
+        self.colod.end(*filter(None, [self._client]))
+
     def holds(self) -> list[dict[str, Any]]:
         return list(self.colod.feature("latency")["holds"])
 
@@ -133,4 +137,5 @@ class Rig:
 @contextmanager
 def rig(config: str = GROUPS, forced: str = CPU_ONLY) -> Iterator[Rig]:
     with ExitStack() as stack:
-        yield Rig(stack, config, forced)
+        yield (made := Rig(stack, config, forced))
+        made.end_client()
