@@ -60,7 +60,9 @@ def daemon():
     colod, limits = Colod(), resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
     try:
-        yield colod.start(CONFIG)
+        colod.start(CONFIG)
+        until(lambda: colod.status()["ticks"] > 3)  # by then, it holds the files that it reads at each tick
+        yield colod
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
         print(colod.close())
