@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import signal
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -14,7 +15,7 @@ from tests.lab.command import run
 
 
 def disks(options: argparse.Namespace) -> parts.Rows:
-    yield "Disk", "p99 alone, ms", "`cpu.idle`, x alone", "colod, x alone", "Of the spare requests", "Held"
+    yield "Disk", "Arm", "Mean, x alone", "p99, x alone", "Of the spare requests", "Held"
     for kind, words in (("fast", "100 us a request"), ("slow", "500 requests a second")):
         command = [
             "python",
@@ -28,16 +29,13 @@ def disks(options: argparse.Namespace) -> parts.Rows:
             if run("v2", command, fetch={str(guest.OUTPUT): folder}, timeout=1800):
                 sys.exit(f"the {kind} disk's run failed")
             found = json.loads(Path(folder, "result.json").read_text())
-        alone = found["tails"]["alone"]
-        ratios = (
-            [a / b for a, b in zip(found["tails"][arm], alone, strict=True)] for arm in ("cpu.idle", "colod")
-        )
-        figures = (
-            f"{turns.median(alone).value / 1000:.1f}",
-            *map(turns.median, ratios),
-            f"{found['share']:.0%}",
-        )
-        yield words, *figures, "; ".join(found["holds"]) or "none"
+        alone, means = statistics.median(found["tails"]["alone"]), found["means"]
+        for arm in ("cpu.idle", "colod", "limits only"):
+            tail = turns.median([each / alone for each in found["tails"][arm]])
+            work = (
+                (f"{found['share']:.0%}", "; ".join(found["holds"]) or "none") if arm == "colod" else ("", "")
+            )
+            yield words, arm, f"{means[arm] / means['alone']:.2f}", tail, *work
 
 
 PARTS = {

@@ -1,12 +1,11 @@
 """In a guest: a service that reads a disk, beside a deep reader. `python -m bench.latency.guest DISK LEARN ROUNDS`"""
 
 import json
-import random
 import signal
 import statistics
 import sys
 import time
-from contextlib import nullcontext
+from collections import defaultdict
 from pathlib import Path
 
 from bench.latency import turns
@@ -25,35 +24,44 @@ _TURN_SECONDS = 3.0
 
 
 def measure(drive: Path, learn: float, rounds: int) -> dict[str, object]:
-    def iops(seconds: float) -> tuple[Span, float]:
-        before, span = disk.device_stat(drive)[0], scene.measure(seconds)
-        return span, (disk.device_stat(drive)[0] - before) / (span.end - span.start)
+    """The controls come before and after colod's turns, since its disk loop would take their reads for a service's."""
+    found: dict[str, list[tuple[Span, float]]] = defaultdict(list)
+
+    def turn(arm: str) -> None:
+        before, span = disk.device_stat(drive)[0], scene.measure(_TURN_SECONDS)
+        found[arm].append((span, (disk.device_stat(drive)[0] - before) / (span.end - span.start)))
+
+    def controls() -> None:
+        with scene.daemon_stopped():
+            for _ in range(rounds // 2):
+                for arm, sign in (("cpu.idle", signal.SIGCONT), ("alone", signal.SIGSTOP)):
+                    send([copy], sign)
+                    time.sleep(1)
+                    turn(arm)
 
     with rig(_CONFIG, "") as scene:
         scene.serve(table("disk", drive, 1), load := Load(100))
         reader = disk.random_reads(drive, 32)
         copy = scene.colod.spawn(scene.static.command(reader))
-        time.sleep(4)
-        send([copy], signal.SIGSTOP)
+        time.sleep(3)
+        controls()
         managed = scene.colod.run("batch", reader)
         time.sleep(learn)
-        arms = {"alone": [], "cpu.idle": [copy], "colod": [managed]}
-        found: dict[str, list[tuple[Span, float]]] = {arm: [] for arm in arms}
-        with scene.daemon_stopped():
-            send([managed], signal.SIGSTOP)
-            for number in range(rounds):
-                for arm in random.Random(number).sample(list(arms), len(arms)):
-                    send(arms[arm], signal.SIGCONT)
-                    with scene.daemon_running() if arm == "colod" else nullcontext():
-                        time.sleep(1)
-                        found[arm].append(iops(_TURN_SECONDS))
-                    send(arms[arm], signal.SIGSTOP)
-        tails = {arm: list(map(turns.p99, scene.latencies([span for span, _ in found[arm]]))) for arm in arms}
+        for _ in range(rounds):
+            turn("colod")
+            with scene.daemon_stopped():
+                turn("limits only")
         holds = [f"{hold['resource']}, to {hold['kept_percent']:g}%" for hold in scene.holds()]
-        for event in scene.colod.events("latency"):
-            print(event["message"])
-    batch = {arm: statistics.fmean(rate for _, rate in found[arm]) - load.rate for arm in arms}
-    return {"tails": tails, "share": batch["colod"] / batch["cpu.idle"], "holds": holds}
+        scene.colod.end(managed)
+        controls()
+        took = {arm: scene.latencies([span for span, _ in each]) for arm, each in found.items()}
+    batch = {arm: statistics.fmean(rate for _, rate in found[arm]) - load.rate for arm in found}
+    return {
+        "tails": {arm: list(map(turns.p99, each)) for arm, each in took.items()},
+        "means": {arm: statistics.median(map(statistics.fmean, each)) for arm, each in took.items()},
+        "share": batch["colod"] / batch["cpu.idle"],
+        "holds": holds,
+    }
 
 
 def main(kind: str, learn: str, rounds: str) -> None:

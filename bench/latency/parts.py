@@ -5,12 +5,12 @@ import signal
 import statistics
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from bench.latency import turns
 from bench.latency.programs import SERVERS, table
-from bench.latency.rig import GROUPS, Load, Rig, rig, send
+from bench.latency.rig import GROUPS, Load, Process, Rig, Span, rig, send
 from tests.support import kernel
 from tests.support.waiting import until
 
@@ -71,57 +71,65 @@ def harmless(options: Namespace) -> Rows:
     yield options.minutes, f"{span.batch / span.spare:.1%}", pairs, len(holds)
 
 
-def _time_to_hold(count: int, limit: float) -> tuple[float | None, int]:
-    """Also the number of harmless jobs that were held."""
-    with rig() as scene:
-        scene.serve(SERVERS["table"], Load())
-        scene.managed([HARMLESS[n % len(HARMLESS)] for n in range(count - 1)])
-        time.sleep(5)
-        began, took, cgroup = time.monotonic(), None, kernel.cgroup_of(scene.managed(["stream"])[0].pid)
-        with suppress(AssertionError):
-            until(lambda: any(hold["cgroup"] == cgroup for hold in scene.holds()), limit, every=0.25)
-            took = time.monotonic() - began
-        return took, sum(hold["cgroup"] != cgroup for hold in scene.holds())
+def _time_to_hold(scene: Rig, limit: float) -> float | None:
+    began, took, cgroup = time.monotonic(), None, kernel.cgroup_of(scene.managed(["stream"])[0].pid)
+    with suppress(AssertionError):
+        until(lambda: any(hold["cgroup"] == cgroup for hold in scene.holds()), limit, every=0.5)
+        took = time.monotonic() - began
+    return took
 
 
 def blame(options: Namespace) -> Rows:
+    """Among 31 greedy jobs, a harmful one would get a sixteenth of a core. So those are light."""
     yield "Jobs", "Seconds to the hold, in each run", "Harmless jobs held"
-    for count, limit in ((4, 30), (32, 45)):
-        times, wrong = zip(*(_time_to_hold(count, limit) for _ in range(options.runs)), strict=True)
-        yield count, ", ".join(f"{took:.1f}" if took else f"none in {limit}" for took in times), sum(wrong)
+    for others, limit in ((HARMLESS[:3], 30), (("light",) * 31, 45)):
+        times, wrong = [], 0
+        for _ in range(options.runs):
+            with rig() as scene:
+                scene.serve(SERVERS["table"], Load())
+                cgroups = {kernel.cgroup_of(each.pid) for each in scene.managed(others)}
+                time.sleep(5)
+                times.append(_time_to_hold(scene, limit))
+                wrong += sum(hold["cgroup"] in cgroups for hold in scene.holds())
+        words = (f"{took:.1f}" if took else f"none in {limit}" for took in times)
+        yield len(others) + 1, ", ".join(words), wrong
 
 
-def _paired(scene: Rig, jobs: list[str], pairs: int) -> tuple[float, float]:
-    """The client's mean with no batch work, and what batch work adds to it."""
-    copies, spans = scene.unmanaged(jobs), []
-    time.sleep(0.5)
-    for number in range(pairs):
+def _paired(scene: Rig, copies: Sequence[Process], pairs: int) -> list[Span]:
+    """Of each pair, first the turn without batch work."""
+    spans = []
+    for _ in range(pairs):
         both = {}
-        for sign in random.Random(number).sample([signal.SIGSTOP, signal.SIGCONT], 2):
+        for sign in random.sample([signal.SIGSTOP, signal.SIGCONT], 2):
             send(copies, sign)
-            time.sleep(0.02)
-            both[sign] = scene.measure(0.05)
+            time.sleep(0.015)
+            both[sign] = scene.measure(0.035)
         spans += [both[signal.SIGSTOP], both[signal.SIGCONT]]
-    scene.colod.end(*copies)
-    means = [statistics.fmean(each) for each in scene.latencies(spans)]
-    return statistics.fmean(means[::2]), statistics.fmean(means[1::2]) - statistics.fmean(means[::2])
+    send(copies, signal.SIGSTOP)
+    return spans
 
 
 def accuracy(options: Namespace) -> Rows:
-    """The budget is so wide that nothing is held. The client measures just before colod does, and just after."""
+    """The budget is so wide that nothing is held. colod and the client take turns to measure, since the harm drifts."""
     yield "Response time, us", "Added, by the client", "By colod", "Inside", "Range, of the response time"
     jobs = ["stream", "spin"]
     for _ in range(options.runs):
         with rig(GROUPS.replace('"LS"', '"LS"\nlatency_target = "1s"')) as scene:
             scene.serve(SERVERS["table"], Load(0, 1))
-            before = _paired(scene, jobs, 25)
-            managed = scene.managed(jobs)
-            time.sleep(options.learn)
+            send(copies := scene.unmanaged(jobs), signal.SIGSTOP)
+            managed, spans = scene.managed(jobs), []
+            for _ in range(5):
+                time.sleep(3)
+                with scene.daemon_stopped():
+                    send(managed, signal.SIGSTOP)
+                    spans += _paired(scene, copies, 30)
+                    send(managed, signal.SIGCONT)
             low, high = scene.colod.group("web")["slowdown_us_range"]
-            scene.colod.end(*managed)
-            alone, added = map(statistics.fmean, zip(before, _paired(scene, jobs, 25), strict=True))
-        inside, width = "yes" if low <= added <= high else "no", (high - low) / (alone + added)
-        yield f"{alone + added:.0f}", f"{added:.0f}", f"{low:.0f} to {high:.0f}", inside, f"{width:.0%}"
+            means = [statistics.fmean(each) for each in scene.latencies(spans)]
+        took = statistics.fmean(means[1::2])
+        added = took - statistics.fmean(means[::2])
+        inside = "yes" if low <= added <= high else "no"
+        yield f"{took:.0f}", f"{added:.0f}", f"{low:.0f} to {high:.0f}", inside, f"{(high - low) / took:.0%}"
 
 
 def cost(options: Namespace) -> Rows:

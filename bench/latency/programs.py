@@ -136,19 +136,25 @@ def corpus(folder: Path) -> Path:
 
 def job(name: str, folder: Path) -> list[str]:
     """Each runs until it is killed."""
+    stress = ["stress-ng", "--quiet", "--temp-path", str(folder)]
     return {
         "spin": ["sh", "-c", "while :; do :; done"],
-        "sha256sum": ["sha256sum", "/dev/zero"],
-        "gzip": ["gzip", "-c", *[str(corpus(folder))] * 20_000],
-        "stream": [str(BUILT / "latency-stream"), "256"],
-        "stress-ng": [
+        "light": [
             "stress-ng",
             "--quiet",
             "--temp-path",
             str(folder),
-            "--stream-l3-size",
-            "32M",
-            "--stream",
+            "--cpu",
+            "1",
+            "--cpu-method",
+            "fibonacci",
+            "--cpu-load",
+            "3",
+            "--cpu-load-slice",
             "1",
         ],
+        "sha256sum": ["sha256sum", "/dev/zero"],
+        "gzip": ["gzip", "-c", *[str(corpus(folder))] * 20_000],
+        "stream": [str(BUILT / "latency-stream"), "256"],
+        "stress-ng": [*stress, "--stream-l3-size=32M", "--stream=1"],
     }[name]

@@ -25,9 +25,15 @@ class DiskCap(NamedTuple):
     reason: str
 
 
+class LinkCap(NamedTuple):
+    cgroup: Cgroup
+    bits: float  # a second, on each link and in each direction
+
+
 class Holds(msgspec.Struct, frozen=True):
     cpu: tuple[CpuCap, ...] = ()
     disk: tuple[DiskCap, ...] = ()
+    links: tuple[LinkCap, ...] = ()
     # For what is held for all of BE together: where it stands between its floor, 0, and its usual ceiling, 1.
     levels: dict[Resource, float] = {}
     marks: dict[str, float] = {}  # by service: waits for a CPU of fewer seconds call for no cut

@@ -3,6 +3,7 @@
 import itertools
 import signal
 import socket
+import statistics
 import subprocess
 import sys
 from contextlib import closing, suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import kernel, net_cases
+from tests.support import answering, kernel, net_cases
 from tests.support.colod import Colod
 from tests.support.net_cases import BATCH, degraded, in_batch, is_free, net, obeys
 from tests.support.network import ENVIRONMENT, HOST, MBIT, PEER, PEER6, NetColod, Network
@@ -337,3 +338,38 @@ def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(ne
     colod.kill()
     assert colod.restore("--all").returncode == 0
     assert "clsact" not in host.tc("qdisc show")
+
+
+@pytest.mark.timeout(180)
+@pytest.mark.parametrize("way", ["egress", pytest.param("ingress", marks=pytest.mark.full)])
+def test_the_job_that_fills_a_distant_queue_is_held_there_and_its_neighbour_is_not(network, way):
+    """The switch is slower than the link, so the link's own ceiling never binds."""
+    network.connect_through(RATE, 0.001).host.ip("link set lo up")
+    forced = "".join(f"[{table}]\nenabled = false\n" for table in ("memory", "evict", "io", "probes"))
+    with closing(NetColod(network.host, 'driver = "cgroupfs"\n', forced)) as colod:
+        colod.start(net(50 * RATE) + '[groups.web]\nqos = "LS"\n')
+        traffic, request = Traffic(network), f"call 1 {PEER}"
+        colod.run("web", answering.command("serve", 8000, colod.folder / "clock"))
+        for _ in range(4):
+            colod.spawn(answering.command("client", 8000, request))
+        until(lambda: colod.side(way))
+
+        def mean():
+            with network.host.call(answering.connect, 8000) as connection:
+                return statistics.fmean(answering.ask(connection, request) for _ in range(60))
+
+        def gently(command):
+            loop = f"while :; do head -c {RATE // 800} /dev/zero; sleep 0.1; done"
+            colod.run("batch", [*command[:2], command[2].replace("exec cat </dev/zero", loop)])
+
+        neighbour, started = traffic.job(gently), []
+        flood = traffic.job(lambda command: started.append(colod.run("batch", command)), way)
+        (hold,) = until(lambda: colod.feature("latency")["holds"], timeout=120, every=0.5)
+        assert (hold["cgroup"], hold["resource"]) == (kernel.cgroup_of(started[0].pid), "network")
+        run_at(0.06 * RATE, 0.14 * RATE, neighbour)
+        assert 0 < rates(flood, seconds=2)[0] < RATE / 2
+        with_colod = mean()
+        colod.post("pause")
+        run_at(0.7 * RATE, RATE, flood)
+        assert mean() > 2 * with_colod
+        traffic.stop()

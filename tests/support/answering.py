@@ -1,7 +1,7 @@
 """A service whose slowness is scripted, a job that causes it, and a client: `python answering.py ROLE ARGUMENT...`
 
 Real interference depends on the hardware. Here the service is slower exactly while the job gets to run.
-A request is a line: a verb and a number of milliseconds.
+A request is a line: a verb, a number of milliseconds, and for `call` an address.
 """
 
 import bisect
@@ -48,7 +48,7 @@ def _answer(connection, clock, tls):
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     with tls.wrap_socket(connection, server_side=True) if tls else connection as connection:
         for line in connection.makefile("rb"):
-            began, (verb, number, *_) = time.monotonic(), line.split()
+            began, (verb, number, *more) = time.monotonic(), line.split()
             if verb == b"GET":
                 connection.sendall(_page())
                 break
@@ -61,6 +61,9 @@ def _answer(connection, clock, tls):
                 time.sleep(0.01)
             while verb == b"need" and clock[0] < began:  # as if the job held a lock
                 time.sleep(0.0005)
+            if verb == b"call":  # one round trip to the address, which refuses
+                with socket.socket() as upstream:
+                    upstream.connect_ex((more[0].decode(), 9))
             if verb != b"stream":
                 time.sleep(seconds * (3 if verb == b"work" and began - clock[0] < 0.005 else 1))
             connection.sendall(b"ok\n")

@@ -12,6 +12,7 @@ from colod.config.convert import convert
 from colod.control.latency.controller import LatencyController
 from colod.core.engine import Engine
 from colod.core.harm import Resource
+from colod.core.holds import TRIAL
 from colod.core.readings.latency import Suspect, Timed, Timings, Totals
 from colod.core.readings.links import Side, Traffic, Way
 from colod.core.readings.probes import Counters, GroupReading, Probed
@@ -25,10 +26,11 @@ CPUS = 2.0
 
 @dataclass
 class Work:
-    """What it adds to a service's response time, as a share: for each core that it uses, and by its disk requests."""
+    """What it adds to a service's response time, as a share: for each core, and by its disk and network use."""
 
     harm: dict = field(default_factory=dict)
     disk_harm: float = 0.0
+    link_harm: float = 0.0
     program: str = ""
     since: float = 0.0
     cores: float = 0.0
@@ -42,6 +44,9 @@ class Service:
     rare: float = 1.0  # the share of its requests that bear all the harm
     outliers: float = 0.0  # the share of its requests that take 50 ms more, whatever batch work does
     by_cpi: bool = False
+    duty: float = 1.0  # the share of each second into which all its requests fall
+    asked: int = 0
+    tried: int = 0  # those that came while batch work was paused
     drift: float = 0.0
     counts: list = field(default_factory=lambda: [0] * (len(BOUNDS) - 1))
     sums: list = field(default_factory=lambda: [0.0] * (len(BOUNDS) - 1))
@@ -125,13 +130,21 @@ class Host:
             cap.cgroup.path: cap.iops / 1000 for cap in sorted(self.holds.disk, key=lambda cap: -cap.iops)
         }
         common = sum(job.disk_harm * disks.get(f"/be/etl/{name}", 1.0) for name, job in self.jobs.items())
+        links = {
+            cap.cgroup.path: cap.bits / 1e8 for cap in sorted(self.holds.links, key=lambda cap: -cap.bits)
+        }
+        common += sum(job.link_harm * links.get(f"/be/etl/{name}", 1.0) for name, job in self.jobs.items())
         common += sum(harm * self.holds.levels.get(what, 1.0) for what, harm in self.shared_harm.items())
         for name, service in self.services.items():
             harm = common + sum(job.harm.get(name, 0.0) * job.cores for job in self.jobs.values())
             # The machine's speed wanders by a factor of about three, and by a tenth from one turn to the next.
             kept = math.exp(-seconds / 3)
             service.drift = service.drift * kept + self.dice.gauss(0, 0.3) * math.sqrt(1 - kept * kept)
-            for _ in range(int(service.rate * seconds + self.dice.random())):
+            before, after = (int(t) + min(t % 1 / service.duty, 1) for t in (self.now, self.now + seconds))
+            count = int(service.rate * (after - before) + self.dice.random())
+            service.asked += count
+            service.tried += count * any(cap.reason == TRIAL for cap in self.holds.cpu)
+            for _ in range(count):
                 took = service.seconds * self.dice.lognormvariate(service.drift, 0.3)
                 took *= 1 + harm / service.rare * (self.dice.random() < service.rare)
                 took += 0.005 * (self.dice.random() < 0.002)
@@ -162,16 +175,18 @@ class Host:
         probed = Probed(None, recent={name: busy for name, each in self.services.items() if each.by_cpi})
         traffic = (
             {Side(1, Way.EGRESS): Traffic(self.now, 1e8, 1e6)}
-            if Resource.NETWORK in self.shared_harm
+            if Resource.NETWORK in self.shared_harm or self._sends()
             else None
         )
         return Snapshot(
             self.now, frozenset(fresh), probes=probed, traffic=traffic, resctrl=self.hardware, **found
         )
 
+    def _sends(self):
+        return any(job.link_harm for job in self.jobs.values())
+
     def _suspect(self, name):
         job, cgroup = self.jobs[name], Cgroup(f"/be/etl/{name}")
         disk, iops = (cgroup, {"8:0": 1000.0}) if job.disk_harm else (None, {})
-        return Suspect(
-            name, "etl", cgroup, cgroup, disk, min(1.0, CPUS / len(self.jobs)), iops, job.program, job.since
-        )
+        cores, bits = min(1.0, CPUS / len(self.jobs)), 1e8 * self._sends()
+        return Suspect(name, "etl", cgroup, cgroup, disk, cores, iops, job.program, job.since, bits)

@@ -64,8 +64,17 @@ def test_the_range_holds_the_truth():
         host.run(30)
         low, high = host.figures()["slowdown_range"]
         hits += low < 30 < high
-        assert high - low < 50
+        assert high - low < 22
     assert hits >= 17
+
+
+def test_trials_meet_no_more_of_a_services_requests_because_those_come_in_bursts():
+    web = Service(duty=0.25)
+    host = busy(4, web=web)
+    host.run(30)
+    web.asked = web.tried = 0
+    host.run(400)
+    assert 0 < web.tried < 0.03 * web.asked and host.figures()["slowdown_range"]
 
 
 def test_harm_to_a_few_requests_counts_though_the_mean_hides_it():
@@ -138,15 +147,24 @@ def test_a_programs_next_run_starts_with_its_verdict_and_is_then_tried(harm):
     assert bool(host.held()) == bool(harm)
 
 
-def test_a_job_that_does_harm_by_its_disk_requests_keeps_its_cpu():
+@pytest.mark.parametrize(
+    ("harm", "resource"),
+    [
+        ({"disk_harm": 2.0}, "disk"),
+        ({"link_harm": 2.0}, "network"),
+        ({"link_harm": 2.0, "disk_harm": 0.001}, "network"),
+        ({"link_harm": 0.001, "disk_harm": 0.001, "harm": 2.0}, "cpu"),
+    ],
+)
+def test_a_job_is_held_only_on_the_resource_by_which_it_does_harm(harm, resource):
     host = busy(1)
-    host.start("scan", disk_harm=2.0)
-    host.run(20)
-    assert host.held() == {("scan", "disk")}
+    host.start("scan", **harm)
+    host.run(40)
+    assert host.held() == {("scan", resource)}
 
 
 @pytest.mark.parametrize("resource", [Resource.NETWORK, Resource.CACHE, Resource.BANDWIDTH])
-def test_a_shared_resource_is_held_before_any_job(tmp_path, resource):
+def test_what_cannot_be_held_by_job_is_held_for_all_of_be(tmp_path, resource):
     host, path = Host('[resctrl]\nmode = "feedback"'), on_disk(tmp_path, Resctrl(INTEL))
     host.hardware, host.shared_harm = (
         read_hardware(path, f"resctrl {path} resctrl rw 0 0\n", ""),

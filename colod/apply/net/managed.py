@@ -41,10 +41,10 @@ class ManagedLink:
 
     def enforce(self, limits: LinkLimits | None, marks: Mapping[Kind, int]) -> None:
         link, queues, now = self.plan.link, self.hooks.queues, time.monotonic()
-        rates, delays = limits or LinkLimits({}, {})
+        rates, delays, _, held_rate = limits or LinkLimits({}, {})
         shaped = [way for way in Way if way in queues and Side(link.index, way) in rates]
         for way in shaped:
-            queues[way].limit(rates[Side(link.index, way)])
+            queues[way].limit(rates[Side(link.index, way)], held_rate)
         orders = (
             queues[Way.EGRESS].index if Way.EGRESS in queues else 0,
             shaped,

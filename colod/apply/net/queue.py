@@ -5,6 +5,7 @@ tbf 2:               only on a slow link, and only to split GSO packets
     1:11 1:12 1:13   a lane for each priority, which share the ceiling by weight
       fq_codel       or bfifo, where the kernel lacks it
     1:14             a lane that drops what comes while the link is backed up
+    1:17             a lane like 1:13 with a ceiling of its own, for the jobs that the slowdown budget holds
 """
 
 import errno
@@ -16,7 +17,8 @@ from colod.apply.net.rtnl import Rtnl
 
 _HTB, _CEILING, _TBF = 0x1_0000, 0x1_0001, 0x2_0000
 _ROOT = 0xFFFF_FFFF
-_WEIGHTS = {0x1_0011: 16, 0x1_0012: 4, 0x1_0013: 1}
+_HELD_LANE = 0x1_0017
+_WEIGHTS = {0x1_0011: 16, 0x1_0012: 4, 0x1_0013: 1, _HELD_LANE: 1}
 _DEFAULT_LANE = 0x12
 _DROP_LANE = 0x1_0014
 _GSO_BYTES = 1 << 16
@@ -36,6 +38,8 @@ class Queue:
     def __init__(self, rtnl: Rtnl, name: str, link_rate: int, mtu: int, lane_program: int) -> None:
         self.name = name
         self.rate = link_rate
+        self._link_rate = link_rate
+        self._held_rate: int | None = None
         self._rtnl = rtnl
         self._frame = mtu + _ETHERNET_HEADER
         with rtnl.doing(f"make the ifb device {name}") as ip:
@@ -85,11 +89,20 @@ class Queue:
         burst = self._burst(rate)
         return {"rate": f"{rate}bit", "burst": burst, "cburst": burst, "quantum": _GSO_BYTES}
 
-    def limit(self, rate: int) -> None:
+    def limit(self, rate: int, held_rate: int | None = None) -> None:
         if (rate := max(_LEAST_RATE, rate // 8 * 8)) != self.rate:
             with self._rtnl.doing(f"set the rate of {self.name}"):
-                tc.change_htb_class(self.index, _CEILING, rate // 8, self._burst(rate), _GSO_BYTES)
+                tc.change_htb_class(self.index, _CEILING, self._bucket(rate), self._bucket(rate), _GSO_BYTES)
             self.rate = rate
+        if held_rate != self._held_rate:
+            owned, ceiling = tc.Bucket(_LEAST_RATE // 8, 64), self._bucket(held_rate or 2 * self._link_rate)
+            with self._rtnl.doing(f"set the rate of held jobs on {self.name}"):
+                quantum = min(self._burst(self._link_rate), _GSO_BYTES)
+                tc.change_htb_class(self.index, _HELD_LANE, owned, ceiling, quantum)
+            self._held_rate = held_rate
+
+    def _bucket(self, rate: int) -> tc.Bucket:
+        return tc.Bucket(rate // 8, self._burst(rate))
 
     def intact(self) -> bool:
         """Whether the kernel shows the device up, and the rate that was last set."""
@@ -105,7 +118,10 @@ def remove_queue(rtnl: Rtnl, name: str) -> None:
     index, deadline = device["index"], time.monotonic() + _DRAIN_SECONDS
     if _holds_packets(rtnl, index):
         with rtnl.doing(f"lift the rate of {name}", errno.ENOENT, errno.EINVAL) as ip:
-            ip.tc("change-class", "htb", index, _CEILING, parent=_HTB, rate="1000gbit", quantum=_GSO_BYTES)
+            for handle, parent in ((_CEILING, _HTB), (_HELD_LANE, _CEILING)):
+                ip.tc(
+                    "change-class", "htb", index, handle, parent=parent, rate="1000gbit", quantum=_GSO_BYTES
+                )
         while _holds_packets(rtnl, index) and time.monotonic() < deadline:
             time.sleep(0.01)
     with rtnl.doing(f"remove {name}", errno.ENODEV) as ip:

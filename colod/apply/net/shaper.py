@@ -60,7 +60,7 @@ class Shaper:
         self._rtnl: Rtnl | None = None
         self._changes: Changes | None = None
         self._orders = Orders()
-        self._named: Layout | None = None
+        self._named: tuple[Layout | None, frozenset[int]] = None, frozenset()
         self._surveyed_at = 0.0
         self._stale = False
 
@@ -172,12 +172,15 @@ class Shaper:
         return problems
 
     def _name_cgroups(self, host: HostState) -> None:
-        if self.classifier and self.classifier.cgroups and host.layout is not self._named:
+        held = self._orders.limits.held if self._orders.limits else frozenset()
+        named = host.layout is self._named[0] and held == self._named[1]
+        if self.classifier and self.classifier.cgroups and not named:
             kinds = ((group, kind_of(group)) for group in host.layout.groups.values())
             self.classifier.cgroups.replace(
                 {(each.inode,): kind for group, kind in kinds if kind for each in group.cgroups if each.inode}
+                | {(inode,): Kind.HELD for inode in held}
             )
-            self._named = host.layout
+            self._named = host.layout, held
 
     def _load(self) -> Classifier:
         if self.classifier is None:

@@ -53,13 +53,18 @@ def htb_rates(index: int) -> dict[int, int]:
     return rates
 
 
-def change_htb_class(index: int, handle: int, rate: int, burst: int, quantum: int) -> None:
-    """Gives a class at the top of its qdisc a rate, in bytes a second, that is also its ceiling."""
-    ticks = min(round(burst / rate * _TICKS_PER_SECOND), 2**32 - 1)
-    parameters = 2 * _RATE.pack(_ETHERNET, min(rate, 2**32 - 1)) + struct.pack(
-        "=III8x", ticks, ticks, quantum
-    )
-    options = attribute(_HTB_PARAMETERS, parameters)
-    options += b"".join(attribute(kind, struct.pack("=Q", rate)) for kind in (_HTB_RATE64, _HTB_CEIL64))
+class Bucket(NamedTuple):
+    rate: int  # bytes a second
+    burst: int
+
+
+def change_htb_class(index: int, handle: int, owned: Bucket, ceiling: Bucket, quantum: int) -> None:
+    """The class keeps its parent."""
+    both = owned, ceiling
+    ticks = (min(round(each.burst / each.rate * _TICKS_PER_SECOND), 2**32 - 1) for each in both)
+    rates = b"".join(_RATE.pack(_ETHERNET, min(each.rate, 2**32 - 1)) for each in both)
+    options = attribute(_HTB_PARAMETERS, rates + struct.pack("=III8x", *ticks, quantum))
+    options += attribute(_HTB_RATE64, struct.pack("=Q", owned.rate))
+    options += attribute(_HTB_CEIL64, struct.pack("=Q", ceiling.rate))
     head = _OBJECT.pack(index, handle, handle & 0xFFFF_0000, 0)
     ask(socket.NETLINK_ROUTE, _NEW_CLASS, head + attribute(_KIND, b"htb\0") + attribute(_OPTIONS, options))

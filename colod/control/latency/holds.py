@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from colod.core.harm import Resource
-from colod.core.holds import HOLD, TRIAL, CpuCap, DiskCap, Holds
+from colod.core.holds import HOLD, TRIAL, CpuCap, DiskCap, Holds, LinkCap
 from colod.core.laws import hold_off
 from colod.core.readings.latency import Suspect
 from colod.core.shares import LEAST
@@ -13,7 +13,7 @@ from colod.model.layout import Cgroup, HostState, is_within
 
 # A held job keeps this share of its use, so that it can still release a lock or send a heartbeat.
 FLOOR = 0.02
-_LEAST_IOPS = 4.0
+_LEAST_IOPS, _LEAST_BITS = 4.0, 1e5
 FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 30.0, 900.0
 
 
@@ -45,6 +45,13 @@ class Hold(NamedTuple):
         return max(0.0, self.suspect.cores - self.cores) if self.suspect and self.cores else 0.0
 
 
+def reaches(suspect: Suspect, resource: Resource) -> bool:
+    """Whether the job uses the resource, and can be held on it alone."""
+    return bool(
+        {Resource.CPU: suspect.cpu, Resource.DISK: suspect.disk, Resource.NETWORK: suspect.bits}.get(resource)
+    )
+
+
 def cut(hold: Hold, load: float, now: float) -> Hold:
     """For a service that uses `load` times its budget. Each cut doubles the wait for the next step up."""
     wait = hold_off(hold.wait, FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS)
@@ -52,7 +59,7 @@ def cut(hold: Hold, load: float, now: float) -> Hold:
 
 
 def limits(holds: Iterable[Hold], by_cpi: Collection[str] = (), reason: str = HOLD) -> Holds:
-    cpu, disk, levels = [], [], {}
+    cpu, disk, links, levels = [], [], [], {}
     for hold in holds:
         if (suspect := hold.suspect) is None:
             levels[hold.resource] = hold.level
@@ -61,14 +68,17 @@ def limits(holds: Iterable[Hold], by_cpi: Collection[str] = (), reason: str = HO
         elif suspect.disk and hold.resource is Resource.DISK:
             caps = ((device, max(_LEAST_IOPS, iops * hold.level)) for device, iops in suspect.iops.items())
             disk += [DiskCap(suspect.disk, device, round(iops), reason) for device, iops in caps]
-    return Holds(tuple(cpu), tuple(disk), levels)
+        elif suspect.bits and hold.resource is Resource.NETWORK:
+            links.append(LinkCap(suspect.cgroup, max(_LEAST_BITS, suspect.bits * hold.level)))
+    return Holds(tuple(cpu), tuple(disk), tuple(links), levels)
 
 
 def joined(*parts: Holds) -> Holds:
     """Of two caps on one cgroup, the tighter will stand."""
     levels = {resource: level for part in parts for resource, level in part.levels.items()}
     marks = {name: mark for part in parts for name, mark in part.marks.items()}
-    return Holds(sum((part.cpu for part in parts), ()), sum((part.disk for part in parts), ()), levels, marks)
+    cpu, disk = sum((part.cpu for part in parts), ()), sum((part.disk for part in parts), ())
+    return Holds(cpu, disk, sum((part.links for part in parts), ()), levels, marks)
 
 
 def pause(suspects: Iterable[Suspect], resources: Collection[Resource]) -> Holds:
@@ -84,4 +94,4 @@ def pause_all(
     cpu = each.cpu
     if top and Resource.CPU in resources and host.machine.controllers.get("cpu") != 1:
         cpu = (CpuCap(top, LEAST, TRIAL), *(cap for cap in cpu if not is_within(cap.cgroup.path, top.path)))
-    return Holds(cpu, each.disk, dict.fromkeys(shared, 0.0))
+    return Holds(cpu, each.disk, each.links, dict.fromkeys(shared, 0.0))

@@ -7,7 +7,12 @@ from colod.control.latency.holds import Hold
 from colod.core.controller import Note, act_note
 from colod.core.harm import Resource
 
-_NAMES = {Resource.CPU: "CPU", Resource.DISK: "disk requests", Resource.BANDWIDTH: "memory bandwidth"}
+_NAMES = {
+    Resource.CPU: "CPU",
+    Resource.DISK: "disk requests",
+    Resource.NETWORK: "network traffic",
+    Resource.BANDWIDTH: "memory bandwidth",
+}
 
 
 def subject(hold: Hold) -> str:

@@ -8,8 +8,9 @@ from colod.config import Config
 from colod.config.cpu import Cpu
 from colod.control.latency import holds, loosening, search, signals, turns
 from colod.control.latency.estimate import KNOWN_PAIRS
-from colod.control.latency.services import Service
+from colod.control.latency.services import MOST_PAIRS, Service
 from colod.control.latency.state import Check, LatencyState
+from colod.core.harm import Resource
 from colod.core.holds import Holds
 from colod.core.readings.jobs import Evictions
 from colod.core.readings.latency import LatencySource
@@ -18,17 +19,19 @@ from colod.model.layout import HostState
 
 # The shares of the time for which batch work is paused: by single pairs, and by those and checks together.
 _PROBING, _SPENDING = 0.01, 0.025
-MOST_CREDIT = 4.0
+# The seconds of pause that can be saved up. Narrowing a range leaves the reserve, and a mere hint half of it.
+_MOST_CREDIT, RESERVE = 10.0, 4.0
 _HIGHEST_MARK = 0.02
 _FITFUL_SECONDS = 120.0  # for so long after a pair without requests, each waits for some before it begins
 # A lower limit on a disk can take a tenth of a second to be written, and its queue as long to drain.
 _DISK_TURN_SECONDS = 0.5
-_WIDE = 0.1  # while a slowdown is less sure than this, pairs come twice as often
+_LINK_TURN_SECONDS = 0.25  # for a switch's queue to drain, and for TCP to fill it again
+_WIDE = 0.1  # the margin that a slowdown should be known to, as a share of the response time
 
 
 def credit(state: LatencyState, now: float) -> float:
-    then, seconds = state.credit or (now, MOST_CREDIT)
-    return min(MOST_CREDIT, seconds + (now - then) * _SPENDING)
+    then, seconds = state.credit or (now, _MOST_CREDIT)
+    return min(_MOST_CREDIT, seconds + (now - then) * _SPENDING)
 
 
 def marks(state: LatencyState, config: Config) -> dict[str, float]:
@@ -62,10 +65,12 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
         state = replace(state, search=None, check=None)
     if not (state.search or state.check):
         state = _choose(state, ready, now)
+    left = credit(state, now)
+    waiting = [name for name in ready if left > RESERVE and _is_worth_narrowing(ready[name], now)]
     if under_way := state.search or state.check:
         name = under_way.service
-    elif ready and now >= state.next_probe and credit(state, now) > 0:
-        name = min(ready, key=lambda name: ready[name].probed_at)
+    elif waiting := list(ready) if now >= state.next_probe and left > 0 else waiting:
+        name = min(waiting, key=lambda name: ready[name].probed_at)
         state = replace(state, services=state.services | {name: replace(ready[name], probed_at=now)})
     else:
         return state, state.next_probe if ready and now < state.next_probe else math.inf
@@ -77,15 +82,35 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
             Holds(),
             holds.pause_all(host, suspects, resources, signals.shared_resources(host, snapshot)),
         )
-    seconds = max(service.turn_seconds, _DISK_TURN_SECONDS * bool(held.disk))
-    unsure = not service.estimate or service.estimate.mean.margin() > _WIDE * service.estimate.mean.base
-    listens = now < service.missed_at + _FITFUL_SECONDS
+    on_links = held.links or Resource.NETWORK in held.levels
+    seconds = max(
+        service.turn_seconds, _DISK_TURN_SECONDS * bool(held.disk), _LINK_TURN_SECONDS * bool(on_links)
+    )
+    # A trial itself delays some requests. So one that meets a burst counts as if it were longer, though it leaves a
+    # new job its check.
+    felt, listens = seconds * service.crowding, _is_fitful(service, now)
     return replace(
         state,
         turns=turns.begin(name, service.source, seconds, free, held, now, listens),
-        credit=(now, max(-MOST_CREDIT, credit(state, now) - seconds)),
-        next_probe=now + seconds / (_PROBING * (1 + unsure)) * (0.5 + turns.chance(-now)),
+        credit=(now, max(-RESERVE, min(left - seconds, max(left - felt, RESERVE / 2)))),
+        next_probe=now + felt / (_PROBING * (1 + _is_unsure(service))) * (0.5 + turns.chance(-now)),
     ), math.inf
+
+
+def _is_fitful(service: Service, now: float) -> bool:
+    return now < service.missed_at + _FITFUL_SECONDS
+
+
+def _is_unsure(service: Service) -> bool:
+    return not service.estimate or service.estimate.mean.margin() > _WIDE * service.estimate.mean.base
+
+
+def _is_worth_narrowing(service: Service, now: float) -> bool:
+    """A slowdown that its operator would notice is worth knowing well."""
+    found = service.estimate
+    if not found or len(service.pairs) >= MOST_PAIRS or _is_fitful(service, now):
+        return False
+    return _is_unsure(service) and found.mean.added > _WIDE * found.mean.base
 
 
 def _choose(state: LatencyState, ready: dict[str, Service], now: float) -> LatencyState:
@@ -100,6 +125,6 @@ def _choose(state: LatencyState, ready: dict[str, Service], now: float) -> Laten
         hinted = service.risen or found is None or (len(service.pairs) >= KNOWN_PAIRS and found.load > 1)
         hinted = hinted or (name in awaited and len(service.pairs) < KNOWN_PAIRS)
         hinted = hinted and now >= max(service.unchecked[0], service.unsearched[0])
-        if (name in state.to_check and left > 0) or (hinted and left > MOST_CREDIT / 2):
+        if (name in state.to_check and left > 0) or (hinted and left > RESERVE / 2):
             return replace(state, check=Check(name), to_check=state.to_check - {name})
     return state

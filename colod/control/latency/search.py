@@ -24,15 +24,17 @@ _ONE_BY_ONE = 4  # with more suspects than this, all but the likeliest are tried
 _HALVING_SECONDS, _LONGEST_SECONDS = 60.0, 180.0
 # Jobs are guilty if they cause this much of the harm that would fall to them by their use.
 _FAIR_SHARE = 0.7
+# A hold on the CPU slows all that a job does, so it comes last.
+_BY_COST = (Resource.DISK, Resource.NETWORK, Resource.CPU)
 
 
 class Question(StrEnum):
     GUILT = auto()  # do these jobs slow the service, when they alone run?
-    DISK = auto()  # does that go, if only their disk requests are held?
+    RESOURCE = auto()  # does that go, if they are held on one resource only?
     HELP = auto()  # do these holds help, while everything else runs?
 
 
-_MOST_PAIRS = {Question.GUILT: 20, Question.DISK: 20, Question.HELP: 60}
+_MOST_PAIRS = {Question.GUILT: 20, Question.RESOURCE: 20, Question.HELP: 60}
 
 
 class Trial(NamedTuple):
@@ -40,6 +42,7 @@ class Trial(NamedTuple):
     suspects: tuple[Suspect, ...] = ()
     holds: tuple[Hold, ...] = ()
     whole: tuple[Suspect, ...] = ()  # a guilty set, whose other half was not guilty
+    resources: tuple[Resource, ...] = ()  # that have yet to be ruled out; the first is tried
 
 
 class Search(msgspec.Struct, frozen=True):
@@ -59,11 +62,12 @@ class Search(msgspec.Struct, frozen=True):
 def begin(
     service: str, over: Effect, suspects: Sequence[Suspect], shared: Sequence[Resource], now: float
 ) -> Search:
-    """`suspects` come likeliest first."""
+    """`suspects` come likeliest first. What can be held only for all of BE costs it least, and is tried before them."""
     singly = len(suspects) if len(suspects) <= _ONE_BY_ONE else 1
     sets = [*((each,) for each in suspects[:singly]), *_halves(suspects[singly:])]
-    queue = [Trial(Question.HELP, holds=(Hold(None, resource, service),)) for resource in shared]
-    queue += [Trial(Question.GUILT, each) for each in sets if each]
+    for_all = {each: Trial(Question.HELP, holds=(Hold(None, each, service),)) for each in shared}
+    last = [for_all.pop(each) for each in shared if any(holds.reaches(suspect, each) for suspect in suspects)]
+    queue = [*for_all.values(), *(Trial(Question.GUILT, each) for each in sets if each), *last]
     return Search(service, over.measure, over.load, tuple(suspects), tuple(queue), began=now)
 
 
@@ -82,7 +86,7 @@ def arms(search: Search, present: Sequence[Suspect], resources: Collection[Resou
         return Holds(), holds.limits((hold._replace(level=FLOOR) for hold in trial.holds), (), TRIAL)
     tried = {each.cgroup for each in trial.suspects}
     others = holds.pause((each for each in present if each.cgroup not in tried), resources)
-    held = holds.pause(trial.suspects, [Resource.DISK] if trial.question is Question.DISK else resources)
+    held = holds.pause(trial.suspects, trial.resources[:1] or resources)
     return others, holds.joined(others, held)
 
 
@@ -103,8 +107,8 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
             if yes
             else search
         )
-    if trial.question is Question.DISK:
-        return _accuse(search, trial.suspects, Resource.DISK if yes else Resource.CPU)
+    if trial.question is Question.RESOURCE:
+        return _accuse(search, trial.suspects, trial.resources[:1] if yes else trial.resources[1:])
     return _after_guilt(search, trial, yes, resources, pair.at)
 
 
@@ -130,15 +134,17 @@ def _after_guilt(
         )
     if not (culprits := suspects if guilty else trial.whole):
         return replace(search, cleared=(*search.cleared, *suspects))
-    if Resource.CPU in resources and Resource.DISK in resources and any(each.disk for each in culprits):
-        return replace(search, queue=(Trial(Question.DISK, culprits), *queue))
-    return _accuse(
-        replace(search, queue=queue), culprits, Resource.CPU if Resource.CPU in resources else Resource.DISK
-    )
+    used = [
+        each for each in _BY_COST if each in resources and any(holds.reaches(job, each) for job in culprits)
+    ]
+    return _accuse(replace(search, queue=queue), culprits, tuple(used))
 
 
-def _accuse(search: Search, suspects: Sequence[Suspect], resource: Resource) -> Search:
-    culprits = (*search.culprits, *(Hold(each, resource, search.service) for each in suspects))
+def _accuse(search: Search, suspects: tuple[Suspect, ...], resources: tuple[Resource, ...]) -> Search:
+    if len(resources) != 1:
+        asked = [Trial(Question.RESOURCE, suspects, resources=resources)] if resources else []
+        return replace(search, queue=(*asked, *search.queue))
+    culprits = (*search.culprits, *(Hold(each, resources[0], search.service) for each in suspects))
     return replace(search, culprits=culprits, queue=(Trial(Question.HELP, holds=culprits), *search.queue))
 
 

@@ -14,7 +14,8 @@ _TURN_REQUESTS, _TURN_RESPONSES = 40, 8  # a turn should hold so many, and last 
 _PAGE_TURN_SECONDS = 0.4
 QUIET_SECONDS = 10.0
 _RISE, _USUAL_SECONDS = 1.3, 20.0
-_MOST_PAIRS, _OLDEST_SECONDS = 60, 900.0
+MOST_PAIRS, _OLDEST_SECONDS = 120, 900.0
+_MOST_CROWDING = 10.0
 STALLS_TO_STOP = 3.0
 _STALLS_WEIGHT = 0.05  # of the newest second
 
@@ -23,6 +24,7 @@ class Service(msgspec.Struct, frozen=True):
     source: LatencySource
     mark: Totals | None = None  # of about a second ago
     rate: float = 0.0
+    lasting_rate: float = 0.0  # over some seconds
     mean: float = 0.0
     usual: float = 0.0  # its mean over a longer time
     risen: bool = False
@@ -34,6 +36,7 @@ class Service(msgspec.Struct, frozen=True):
     probed_at: float = -math.inf
     paired_at: float = -math.inf  # when a pair for it last came about
     missed_at: float = -math.inf  # when a pair last had too few of its requests
+    crowding: float = 1.0  # how many times its usual rate of requests the last pair met, as in a burst
     stalls: float = 0.0  # counts up while it stalls in pauses, and only in those
     usual_stalls: float = 0.0  # the share of other seconds in which it does
     # Until when, and for how long that was: no check on a mere rise; and no search, since the last found nobody.
@@ -63,10 +66,8 @@ def follow(old: Service, timed: Timed, paused: tuple[float, float]) -> Service:
         return replace(old, mark=totals)
     if seconds < 0.9:
         return old
-    rate = max(
-        requests / seconds,
-        (totals.requests - timed.earlier.requests) / max(seconds, totals.at - timed.earlier.at),
-    )
+    lasting_rate = (totals.requests - timed.earlier.requests) / max(seconds, totals.at - timed.earlier.at)
+    rate = max(requests / seconds, lasting_rate)
     mean = (totals.seconds - mark.seconds) / requests if requests else old.mean
     usual = old.usual + (mean - old.usual) * min(1.0, seconds / _USUAL_SECONDS) if old.usual else mean
     triable = rate >= LEAST_RATE and min(mean, usual) < turns.LONGEST_SECONDS / 3 and not timed.slow
@@ -74,6 +75,7 @@ def follow(old: Service, timed: Timed, paused: tuple[float, float]) -> Service:
         _with_stalls(old, totals.since(mark), mark.at, paused),
         mark=totals,
         rate=rate,
+        lasting_rate=lasting_rate,
         mean=mean,
         usual=usual,
         risen=mean > old.usual * _RISE > 0,
@@ -94,6 +96,12 @@ def _with_stalls(old: Service, served: Served | None, since: float, paused: tupl
     )
 
 
+def after_own_pair(service: Service, pair: Pair, turn_seconds: float) -> Service:
+    rate = (pair.free.requests + pair.held.requests) / (2 * turn_seconds * (1 - turns.SETTLING))
+    crowding = min(_MOST_CROWDING, rate / service.lasting_rate) if service.lasting_rate else 1.0
+    return replace(service, paired_at=pair.at, crowding=max(1.0, crowding))
+
+
 def with_pair(service: Service, pair: Pair) -> Service:
-    kept = (each for each in service.pairs[1 - _MOST_PAIRS :] if each.at > pair.at - _OLDEST_SECONDS)
+    kept = (each for each in service.pairs[1 - MOST_PAIRS :] if each.at > pair.at - _OLDEST_SECONDS)
     return replace(service, pairs=(*kept, pair), probed_at=pair.at, paired_at=pair.at)

@@ -5,7 +5,7 @@ from colod.config.resctrl import ShareMode
 from colod.control.latency.services import LEAST_RATE
 from colod.control.resctrl import classes
 from colod.core.harm import Resource
-from colod.core.readings.latency import LatencySource, Timed, Timings
+from colod.core.readings.latency import BUSY_BITS, LatencySource, Timed, Timings
 from colod.core.readings.resctrl import Hardware
 from colod.core.snapshot import Snapshot, Source
 from colod.model.layout import HostState
@@ -17,7 +17,6 @@ READINGS = {
 }
 # A second. Below this, CPI shows the cost of waking up and little else.
 _LEAST_CYCLES = 2e7
-_LEAST_BITS = 1e6
 
 
 def timings(snapshot: Snapshot, source: LatencySource) -> Timings:
@@ -67,8 +66,8 @@ def holdable(config: Config) -> set[Resource]:
 
 
 def shared_resources(host: HostState, snapshot: Snapshot) -> list[Resource]:
-    """Those in use that are held for all of BE together. They cost it least, so they are tried before any job."""
-    used = {Resource.NETWORK: any(each.be > _LEAST_BITS for each in (snapshot.traffic or {}).values())}
+    """Those in use that can be held for all of BE together."""
+    used = {Resource.NETWORK: any(each.be > BUSY_BITS for each in (snapshot.traffic or {}).values())}
     if isinstance(hardware := snapshot.resctrl, Hardware):
         floor, top = classes.band(host, hardware)
         used[Resource.CACHE] = floor.cache_percent < top.cache_percent

@@ -12,7 +12,7 @@ from colod.core.readings.latency import LatencySource, Served, Timed, Totals
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.06, 1.0
 # Queues drain and caches fill in this share of a turn.
-_SETTLING = 0.3
+SETTLING = 0.3
 # A reading that takes longer ends the pair, so that no turn outlasts its time by more.
 PATIENCE_SECONDS = 0.5
 _LEAST_REQUESTS = 2
@@ -56,7 +56,7 @@ def begin(
         free,
         held,
         chance(now) < 0.5,
-        now + seconds * _SETTLING,
+        now + seconds * SETTLING,
         listens_until=until,
     )
 
@@ -71,12 +71,12 @@ def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool
         return replace(turns, useless=useless) if useless <= _MOST_USELESS else {}
     turns = replace(turns, useless=0)
     if turns.listens_until:
-        due, before = now + turns.seconds * _SETTLING, (turns.opening or totals)[turns.service]
+        due, before = now + turns.seconds * SETTLING, (turns.opening or totals)[turns.service]
         if totals[turns.service].requests > before.requests:
             return replace(turns, listens_until=None, opening=None, due=due)
         return replace(turns, opening=totals, due=due) if now < turns.listens_until else {}
     if turns.opening is None:
-        return replace(turns, opening=totals, due=now + turns.seconds * (1 - _SETTLING))
+        return replace(turns, opening=totals, due=now + turns.seconds * (1 - SETTLING))
     served = {
         name: found
         for name, opening in turns.opening.items()
@@ -87,7 +87,7 @@ def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool
     }
     if turns.first is None:
         return (
-            replace(turns, opening=None, first=served, due=now + turns.seconds * _SETTLING) if served else {}
+            replace(turns, opening=None, first=served, due=now + turns.seconds * SETTLING) if served else {}
         )
     free, held = (served, turns.first) if turns.held_first else (turns.first, served)
     return {name: Pair(free[name], held[name], now) for name in free.keys() & held.keys()}

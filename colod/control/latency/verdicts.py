@@ -12,6 +12,7 @@ from colod.core.laws import hold_off
 
 _MOST_CHECK_PAIRS, _MOST_MISSES = 40, 30
 _ESTIMATES_A_PAIR = 4
+_NEWS_ONE_IN = 12  # an estimate is made anew once this share of the pairs is newer than it
 _MOST_VERDICTS = 256
 
 
@@ -21,7 +22,11 @@ def after_pair(state: LatencyState, inputs: Inputs, pairs: dict[str, Pair], told
     misses = 0 if name in pairs else state.misses + 1
     paused = state.paused if state.turns.listens_until else (now, state.turns.seconds)
     state = replace(state, turns=None, misses=misses, paused=paused, pairs=state.pairs + bool(pairs))
-    state = state.with_service(name, missed_at=now) if misses else state.with_service(name, paired_at=now)
+    if misses:
+        state = state.with_service(name, missed_at=now)
+    else:
+        service = services.after_own_pair(state.services[name], pairs[name], paused[1])
+        state = replace(state, services=state.services | {name: service})
     if misses >= _MOST_MISSES or (state.check and misses and schedule.credit(state, now) < 0):
         return replace(state, search=None, check=None, misses=0).with_service(
             name, unchecked=(now + 60.0, 60.0)
@@ -53,7 +58,12 @@ def _learn(state: LatencyState, inputs: Inputs, lead: str, pairs: dict[str, Pair
         for name, each in state.services.items()
         if name in pairs and each.turn_seconds <= longest
     }
-    known = [name for name, each in fed.items() if len(each.pairs) >= KNOWN_PAIRS]
+    known = [
+        name
+        for name, each in fed.items()
+        if len(each.pairs) >= KNOWN_PAIRS
+        if not each.estimate or each.estimate.at <= each.pairs[-1 - len(each.pairs) // _NEWS_ONE_IN].at
+    ]
     known.sort(key=lambda name: (name != lead, found.at if (found := fed[name].estimate) else 0.0))
     for name in known[:_ESTIMATES_A_PAIR]:
         fed[name] = replace(
@@ -132,7 +142,9 @@ def _after_trial(state: LatencyState, inputs: Inputs, pair: Pair, told: list[Not
         for hold in proven
         if hold.suspect and (program := programs.get(hold.suspect.cgroup))
     }
-    state = replace(state, verdicts=dict(list(verdicts.items())[-_MOST_VERDICTS:]), credit=None)
+    state = replace(
+        state, verdicts=dict(list(verdicts.items())[-_MOST_VERDICTS:]), credit=(now, schedule.RESERVE)
+    )
     state = state.with_service(name, unsearched=(now, 0.0)).with_holds(proven)
     return replace(state, to_check=frozenset(state.services))
 

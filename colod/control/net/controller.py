@@ -98,7 +98,12 @@ class NetController(Controller[NetState]):
         rates = {
             side: round(between(each.band.least, each.ceiling.rate, level)) for side, each in sides.items()
         }
-        return Decision(sides, [LinkLimits(rates, delays)], notes=told, ceilings=ceilings)
+        caps = inputs.holds.links
+        held = (
+            frozenset(cap.cgroup.inode for cap in caps),
+            min((round(cap.bits) for cap in caps), default=None),
+        )
+        return Decision(sides, [LinkLimits(rates, delays, *held)], notes=told, ceilings=ceilings)
 
     def status(self, state: NetState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         if not _is_needed(host):

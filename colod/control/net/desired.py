@@ -25,3 +25,5 @@ class LinkLimits(NamedTuple):
 
     rates: dict[Side, int]  # bits a second
     delays: dict[int, float]  # by link: how far it may fall behind before BE's packets are dropped
+    held: frozenset[int] = frozenset()  # the inodes of the cgroups whose packets take the lane for held jobs
+    held_rate: int | None = None  # which they share

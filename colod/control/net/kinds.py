@@ -8,7 +8,7 @@ from colod.model.layout import GroupLayout, HostState
 
 
 class Kind(IntEnum):
-    """BE's kinds come first, and are also the lanes of its queue."""
+    """BE's kinds are also the lanes of its queue."""
 
     MID = 1
     BATCH = 2
@@ -16,10 +16,11 @@ class Kind(IntEnum):
     LS = 4
     LSR = 5
     LSE = 6
+    HELD = 7  # a BE job that the slowdown budget holds
 
     @property
     def is_be(self) -> bool:
-        return self <= Kind.FREE
+        return self <= Kind.FREE or self is Kind.HELD
 
 
 def kind_of(group: GroupLayout) -> Kind | None:

@@ -10,6 +10,8 @@ from msgspec import Struct
 from colod.model.layout import Cgroup
 from colod.model.status import Problem
 
+BUSY_BITS = 1e6  # a second; with less on every link, BE is not tried there
+
 
 class Bucket(NamedTuple):
     low: float
@@ -116,6 +118,9 @@ class Suspect(Struct, frozen=True):
     cpu: Cgroup | None  # where a quota binds it
     disk: Cgroup | None  # where a limit on its requests does
     cores: float = 0.0  # its recent peak
-    iops: dict[str, float] = {}  # the same, by device
+    iops: dict[str, float] = {}  # the same, on each device that others use too
     program: str = ""  # the same for each run of it, once that is known
     since: float = -math.inf  # when it was first seen at work
+    bits: float = (
+        0.0  # the most that it can be using of a link; 0 if BE uses none, or it cannot be held there alone
+    )

@@ -8,7 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from colod.control.cpu.plan import takes_containers_on_v1
-from colod.core.readings.latency import Suspect
+from colod.core.readings.latency import BUSY_BITS, Suspect
+from colod.core.snapshot import Snapshot
 from colod.host.cgroups.mounts import Cgroups, cpu_seconds_in
 from colod.host.disks.meters import read_counters
 from colod.host.kernel.cmdline import CmdlineReader
@@ -17,9 +18,12 @@ from colod.host.reader import Reader, Request
 from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind
 
 _LEAST_CORES, _LEAST_IOPS = 0.005, 3.0  # less than a held job keeps
+_LEAST_SENDING_CORES = 1e-4  # while BE uses a link, since traffic is not counted by job
 _MOST_SUSPECTS = 64
 # Trials take from a job's use, so its peak is what counts. It halves in this time.
 _PEAK_SECONDS = 5.0
+# A disk is shared while others send it so many requests a second, as a mean that halves in this time.
+_SHARED_IOPS, _SHARED_SECONDS = 1.0, 10.0
 _REST_FACTOR = 500
 _STARTED_SECONDS = 0.8  # by then, `colodctl run` has become its command
 
@@ -49,11 +53,14 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
         self._held = Held()
         self._tracked: dict[Cgroup, _Tracked] = {}
         self._read_at: float | None = None
+        self._others: dict[str, float] = {}  # their requests a second, by device
+        self._bits = 0.0  # BE's peak on its busiest link
 
     def read(self, request: Request) -> tuple[Suspect, ...] | None:
         host, now, use, cost = request.host, request.now, request.snapshot.cpu, time.thread_time()
         if host is not self._host:
             self._host, self._held = host, Held()
+        self._follow_sharing(request.snapshot, now - (self._read_at or now))
         before, self._tracked = self._tracked, {}
         found: list[Suspect] = []
         for group in host.layout.be_groups():
@@ -73,6 +80,24 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
         found.sort(key=lambda each: -each.cores - sum(each.iops.values()) / 1000)
         return None if first else tuple(found[:_MOST_SUSPECTS])
 
+    def _follow_sharing(self, snapshot: Snapshot, interval: float) -> None:
+        """A pause on a disk or a link needs a long turn, so it is kept for those where it could matter."""
+        disks, kept = (
+            snapshot.disk_survey.disks if snapshot.disk_survey else {},
+            0.5 ** (interval / _SHARED_SECONDS),
+        )
+        others = {
+            name: each.others.reads + each.others.writes for name, each in (snapshot.disks or {}).items()
+        }
+        self._others = {
+            device: self._others.get(device, 0.0) * kept + others.get(name, 0.0) * (1 - kept)
+            for name, disk in disks.items()
+            for device in disk.volumes
+        }
+        used = (each.be for each in (snapshot.traffic or {}).values())
+        peak = max([self._bits * 0.5 ** (interval / _PEAK_SECONDS), *used])
+        self._bits = peak if peak > BUSY_BITS else 0.0
+
     def _measure(self, job: Job, tracked: _Tracked, now: float) -> None:
         cgroups, interval, io = self._cgroups, now - tracked.read_at, self._cgroups.tree("io")
         seconds = cpu_seconds_in(self._held.read(cgroups.cpu_file(job.cgroup.path))) or 0.0
@@ -88,7 +113,8 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
                 if (rate := max(tracked.iops.get(key, 0.0) * kept, new)) >= _LEAST_IOPS
             }
         tracked.read_at, tracked.cpu_seconds, tracked.operations = now, seconds, operations
-        tracked.since = (tracked.since or now) if tracked.cores >= _LEAST_CORES or tracked.iops else None
+        least = _LEAST_SENDING_CORES if self._bits else _LEAST_CORES
+        tracked.since = (tracked.since or now) if tracked.cores >= least or tracked.iops else None
         if tracked.since and not tracked.program and now >= tracked.seen_at + _STARTED_SECONDS:
             tracked.program = self._program(job)
 
@@ -103,6 +129,7 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
 
     def _suspects(self, host: HostState, group: GroupLayout) -> Iterator[Suspect]:
         cpu, io = self._cgroups.tree("cpu"), self._cgroups.tree("io")
+        bits = self._bits if self._cgroups.unified else 0.0
         shared = []
         for job in group.jobs:
             if not (tracked := self._tracked[job.cgroup]).since:
@@ -113,11 +140,16 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
                 else None
             )
             if own_cpu or job.cgroup in group.in_place:
-                own_disk = job.cgroup if io and tracked.iops else None
-                name, facts = job.label or job.name, (tracked.iops, tracked.program, tracked.since)
+                iops = {
+                    key: rate
+                    for key, rate in tracked.iops.items()
+                    if self._others.get(key, 0) >= _SHARED_IOPS
+                }
+                own_disk = job.cgroup if io and iops else None
+                name, facts = job.label or job.name, (iops, tracked.program, tracked.since, bits)
                 yield Suspect(name, group.name, job.cgroup, own_cpu, own_disk, tracked.cores, *facts)
             else:
                 shared.append(tracked)
         if shared and group.own and not takes_containers_on_v1(host, group):
             cores, since = sum(each.cores for each in shared), max(each.since or 0.0 for each in shared)
-            yield Suspect(group.name, group.name, group.own, group.own, None, cores, since=since)
+            yield Suspect(group.name, group.name, group.own, group.own, None, cores, since=since, bits=bits)

@@ -127,7 +127,9 @@ class Tripwire:
         )
         for name in ("mkdir", "rmdir", "unlink"):
             self._after(os, name, lambda path, *_, name=name: f"{name} {path}")
-        self._after(tc, "change_htb_class", lambda index, _, rate, *__: f"tc change-class {index} {rate}")
+        self._after(
+            tc, "change_htb_class", lambda index, _, owned, *__: f"tc change-class {index} {owned.rate}"
+        )
         for name in ("tc", "link"):
             self._after_netlink(AsyncIPRoute, name)
 

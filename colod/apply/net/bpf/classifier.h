@@ -12,7 +12,7 @@ typedef unsigned short u16;
 enum { LRU_HASH = 9 };
 enum { PASS = 0, MATCH = -1, TCX_NEXT = -1 };
 enum { EGRESS, INGRESS };
-enum { LAST_BE_KIND = 3, KINDS = 8, NO_MARK = 0xff };
+enum { LAST_BE_KIND = 3, HELD_KIND = 7, KINDS = 8, NO_MARK = 0xff };
 enum { TCP = 6, UDP = 17 };
 
 #define IPV4 __builtin_bswap16(0x0800)
@@ -82,7 +82,7 @@ INLINE u32 kind_of(struct packet *skb);
 
 INLINE int is_be(u32 kind)
 {
-	return kind && kind <= LAST_BE_KIND;
+	return (kind && kind <= LAST_BE_KIND) || kind == HELD_KIND;
 }
 
 /* CPUs race here. A lost update only makes the estimate a little short. */
