@@ -344,7 +344,7 @@ def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(ne
 @pytest.mark.parametrize("way", ["egress", pytest.param("ingress", marks=pytest.mark.full)])
 def test_the_job_that_fills_a_distant_queue_is_held_there_and_its_neighbour_is_not(network, way):
     """The switch is slower than the link, so the link's own ceiling never binds."""
-    network.connect_through(RATE, 0.001).host.ip("link set lo up")
+    network.connect_through(3 * RATE, 0.001).host.ip("link set lo up")
     forced = "".join(f"[{table}]\nenabled = false\n" for table in ("memory", "evict", "io", "probes"))
     with closing(NetColod(network.host, 'driver = "cgroupfs"\n', forced)) as colod:
         colod.start(net(50 * RATE) + '[groups.web]\nqos = "LS"\n')
@@ -367,9 +367,9 @@ def test_the_job_that_fills_a_distant_queue_is_held_there_and_its_neighbour_is_n
         (hold,) = until(lambda: colod.feature("latency")["holds"], timeout=120, every=0.5)
         assert (hold["cgroup"], hold["resource"]) == (kernel.cgroup_of(started[0].pid), "network")
         run_at(0.06 * RATE, 0.14 * RATE, neighbour)
-        assert 0 < rates(flood, seconds=2)[0] < RATE / 2
+        assert 0 < rates(flood, seconds=2)[0] < RATE
         with_colod = mean()
         colod.post("pause")
-        run_at(0.7 * RATE, RATE, flood)
+        run_at(2 * RATE, 3 * RATE, flood)
         assert mean() > 2 * with_colod
         traffic.stop()

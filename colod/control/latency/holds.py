@@ -13,7 +13,9 @@ from colod.model.layout import Cgroup, HostState, is_within
 
 # A held job keeps this share of its use, so that it can still release a lock or send a heartbeat.
 FLOOR = 0.02
-_LEAST_IOPS, _LEAST_BITS = 4.0, 1e5
+_LEAST_IOPS = 4.0
+# HTB charges a packet of 64 KiB in time, and that debt outlasts the hold. At this rate it is a tenth of a second.
+_LEAST_BITS = 5e6
 FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 30.0, 900.0
 
 

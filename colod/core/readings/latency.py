@@ -10,7 +10,7 @@ from msgspec import Struct
 from colod.model.layout import Cgroup
 from colod.model.status import Problem
 
-BUSY_BITS = 1e6  # a second; with less on every link, BE is not tried there
+BUSY_BITS = 1e7  # a second; with less on every link, BE is not tried there
 
 
 class Bucket(NamedTuple):
