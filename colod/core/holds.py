@@ -30,6 +30,17 @@ class LinkCap(NamedTuple):
     bits: float  # a second, on each link and in each direction
 
 
+class DiskRoom(NamedTuple):
+    """The waits for a disk that every service can bear, in seconds."""
+
+    each: float = 0.0
+    a_second: float = 0.0  # all together
+
+    def mark(self, iops: float) -> float:
+        """For each of so many requests a second."""
+        return min(self.each, self.a_second / max(1.0, iops))
+
+
 class Holds(msgspec.Struct, frozen=True):
     cpu: tuple[CpuCap, ...] = ()
     disk: tuple[DiskCap, ...] = ()
@@ -37,6 +48,7 @@ class Holds(msgspec.Struct, frozen=True):
     # For what is held for all of BE together: where it stands between its floor, 0, and its usual ceiling, 1.
     levels: dict[Resource, float] = {}
     marks: dict[str, float] = {}  # by service: waits for a CPU of fewer seconds call for no cut
+    disk_room: DiskRoom = DiskRoom()
 
 
 NO_HOLDS = Holds()

@@ -1,11 +1,13 @@
 """The slowdown budget under systemd, and on each layout of cgroups."""
 
+import math
 import shlex
 import subprocess
 
 import pytest
 
-from tests.support import answering, kernel
+from tests.support import answering, disk, kernel
+from tests.support.colod import SPIN
 from tests.support.engines import Engine, usual_manager
 from tests.support.latency_cases import LatencyCases, Scene, config, from_its_page, holds_only_the_cause
 from tests.support.units import systemctl
@@ -93,3 +95,23 @@ def test_a_unit_in_the_batch_slice_is_held_alone(colod, units):
     pid = units.start("flood.service", shlex.join(answering.command("job", scene.file)), inside)
     assert until(scene.held, timeout=120, every=0.5) == [kernel.cgroup_of(pid)]
     assert kernel.cores_used([pid], seconds=2)[0] < 0.15
+
+
+@pytest.mark.guests(full=["v2", "v2-6.12"])
+@pytest.mark.timeout(400)
+def test_the_job_that_fills_a_disk_is_held_there_and_keeps_its_cpu(colod):
+    slow = "modprobe null_blk queue_mode=2 irqmode=2 completion_nsec=4000000 hw_queue_depth=1 gb=1"
+    with disk.prepared(slow, "rmmod null_blk"):
+        colod.start('[io]\nceiling = false\n[groups.web]\nqos = "LS"\n[groups.etl]\nqos = "BE"\n')
+        scene = Scene(colod, "read", target="/dev/nullb0")
+        colod.run("etl", SPIN)
+        job = colod.run("etl", disk.random_reads("/dev/nullb0", 8, "--numjobs=4", "--thread"))
+        try:
+            (hold,) = until(lambda: colod.feature("latency")["holds"], timeout=180, every=1)
+            assert (hold["cgroup"], hold["resource"]) == (kernel.cgroup_of(job.pid), "disk")
+            until(lambda: kernel.quota(hold["cgroup"]) == math.inf)
+            with_colod = scene.mean()
+            colod.post("pause")
+            assert scene.mean() > 1.5 * with_colod
+        finally:
+            colod.end(job, *scene.clients, scene.server)

@@ -1,7 +1,7 @@
 """A service whose slowness is scripted, a job that causes it, and a client: `python answering.py ROLE ARGUMENT...`
 
 Real interference depends on the hardware. Here the service is slower exactly while the job gets to run.
-A request is a line: a verb, a number of milliseconds, and for `call` an address.
+A request is a line: a verb, a number of milliseconds, and what it calls or reads.
 """
 
 import bisect
@@ -64,6 +64,9 @@ def _answer(connection, clock, tls):
             if verb == b"call":  # one round trip to the address, which refuses
                 with socket.socket() as upstream:
                     upstream.connect_ex((more[0].decode(), 9))
+            if verb == b"read":  # a page of the device
+                with open(os.open(more[0], os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as device:
+                    device.readinto(mmap.mmap(-1, 4096))
             if verb != b"stream":
                 time.sleep(seconds * (3 if verb == b"work" and began - clock[0] < 0.005 else 1))
             connection.sendall(b"ok\n")

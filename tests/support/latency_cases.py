@@ -33,9 +33,9 @@ def from_its_page(port):
 class Scene:
     """A service in `web` with a steady client, and the makings of a job that trebles its response time."""
 
-    def __init__(self, colod, verb="work", port=None):
+    def __init__(self, colod, verb="work", port=None, target=""):
         self.colod, self.port, self.file = colod, port or answering.free_port(), colod.folder / "clock"
-        self.request = f"{verb} {WORK_MS}"
+        self.request = f"{verb} {WORK_MS} {target}"
         self.server = colod.run("web", answering.command("serve", self.port, self.file))
         self.clients = [colod.spawn(answering.command("client", self.port, self.request)) for _ in range(2)]
 

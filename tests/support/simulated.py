@@ -45,6 +45,8 @@ class Service:
     outliers: float = 0.0  # the share of its requests that take 50 ms more, whatever batch work does
     by_cpi: bool = False
     duty: float = 1.0  # the share of each second into which all its requests fall
+    slow_cache: bool = False  # harm builds up in some tenths of a second, and an idle CPU adds a fifth
+    harm: float = 0.0
     asked: int = 0
     tried: int = 0  # those that came while batch work was paused
     drift: float = 0.0
@@ -137,6 +139,11 @@ class Host:
         common += sum(harm * self.holds.levels.get(what, 1.0) for what, harm in self.shared_harm.items())
         for name, service in self.services.items():
             harm = common + sum(job.harm.get(name, 0.0) * job.cores for job in self.jobs.values())
+            if service.slow_cache:
+                service.harm += (harm - service.harm) * (
+                    1 - math.exp(-seconds / (0.3 if harm > service.harm else 0.03))
+                )
+                harm = service.harm + 0.2 * (left > 1)
             # The machine's speed wanders by a factor of about three, and by a tenth from one turn to the next.
             kept = math.exp(-seconds / 3)
             service.drift = service.drift * kept + self.dice.gauss(0, 0.3) * math.sqrt(1 - kept * kept)

@@ -77,6 +77,14 @@ def test_trials_meet_no_more_of_a_services_requests_because_those_come_in_bursts
     assert 0 < web.tried < 0.03 * web.asked and host.figures()["slowdown_range"]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_harm_that_takes_time_to_come_back_after_a_pause_is_seen(seed):
+    host = busy(seed=seed, web=Service(slow_cache=True))
+    host.start("flood", 1.6)
+    host.run(40, until=host.held)
+    assert host.held() == {("flood", "cpu")}
+
+
 def test_harm_to_a_few_requests_counts_though_the_mean_hides_it():
     host = busy(1, web=Service(rare=0.02))
     host.start("stutter", 0.08)
@@ -202,6 +210,15 @@ def test_a_slow_service_within_its_budget_gets_a_higher_mark_unless_it_has_its_o
     host.services["web"].seconds = 0.02
     host.run(600, until=lambda: host.holds.marks)
     assert bool(host.holds.marks) == moves
+
+
+@pytest.mark.parametrize(("other", "raised"), [(Service(0.1, 100), True), (Service(), False)])
+def test_the_disks_mark_rises_only_as_far_as_every_service_can_bear(other, raised):
+    host = busy(web=Service(0.1, 100), other=other)
+    host.run(120)
+    room = host.holds.disk_room
+    assert (0.002 < room.mark(100) < 0.01) == raised
+    assert room.mark(5000) < 0.001
 
 
 def test_slow_requests_that_no_pause_causes_do_not_keep_trials_stopped():

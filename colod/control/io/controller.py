@@ -122,7 +122,9 @@ def _step_disk(
     )
     sleeps = (inputs.snapshot.sleeps or ()) if applied else ()
     sample = replace(sample, stuck=sample.stuck and limited, sleeps=sleeps)
-    return disk.step(old, host.config.io, survey, name, plan.holders(host, survey), sample, held)
+    return disk.step(
+        old, host.config.io, survey, name, plan.holders(host, survey), sample, held, inputs.holds.disk_room
+    )
 
 
 @remembered

@@ -10,6 +10,7 @@ from colod.control.io.bypass import Bypass
 from colod.control.io.ceiling import DiskCeiling
 from colod.control.io.plan import Holder, Limits, Use
 from colod.control.io.relief import Relief
+from colod.core.holds import NO_HOLDS, DiskRoom
 from colod.core.readings.disks import NOTHING, DiskSample, DiskSurvey
 from colod.model.layout import HostState
 
@@ -48,9 +49,12 @@ class DiskState(NamedTuple):
         return round(sum(self.limits[lane] for lane in used or lanes[:1])) if lanes else None
 
 
-def tuning(config: Io, survey: DiskSurvey, disk: str) -> tuple[bool, float]:
-    """Whether the disk gets a ceiling, and its `max_delay`."""
-    wanted, max_delay = config.ceiling, config.max_delay or _MAX_DELAY[survey.disks[disk].rotational]
+def tuning(config: Io, survey: DiskSurvey, disk: str, mark: float = 0.0) -> tuple[bool, float]:
+    """Whether the disk gets a ceiling, and its `max_delay`. Unless that is set, the services' `mark` can raise it."""
+    wanted, max_delay = (
+        config.ceiling,
+        config.max_delay or max(mark, _MAX_DELAY[survey.disks[disk].rotational]),
+    )
     for entry in config.disks:
         if (target := survey.targets.get(entry.device)) and target.disk == disk:
             wanted = wanted if entry.ceiling is None else entry.ceiling
@@ -66,8 +70,9 @@ def step(
     holders: Sequence[Holder],
     sample: DiskSample,
     held: bool = False,
+    room: DiskRoom = NO_HOLDS.disk_room,
 ) -> DiskState:
-    wanted, max_delay = tuning(config, survey, disk)
+    wanted, max_delay = tuning(config, survey, disk, room.mark(max(old.ceiling.others, sample.others.units)))
     eased = relief.step(old.relief, sample)
     passing = bypass.step(old.bypass, sample, held or plan.binds(old.limits, old.use))
     lifted = sample.time < eased.until or passing.since is not None or not wanted

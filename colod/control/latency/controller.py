@@ -56,7 +56,7 @@ class LatencyController(Controller[LatencyState]):
             return Decision(LatencyState(known, verdicts=state.verdicts, pairs=state.pairs))
         state = loosening.by_time(following.follow_jobs(state, host, snapshot, told), now, told)
         state, wake = _try(replace(state, sees_all=host.config.cpu.acts), inputs, told)
-        in_force = schedule.standing(state, host.config, snapshot)
+        in_force = schedule.standing(state, host, snapshot)
         if pair := state.turns:
             in_force = holds.joined(in_force, pair.holds)
             wake = pair.due if now < pair.due else pair.due + turns.PATIENCE_SECONDS + 1e-3

@@ -16,6 +16,9 @@ TAIL_SHARE, TAIL_FACTOR = 0.01, 3
 KNOWN_PAIRS = 8
 _TAIL_REQUESTS = 300  # in each arm, before a 99th percentile means anything
 _FULL_WEIGHT = 25.0  # with more requests than about twice this, a turn's error is drift and not chance
+# Harm often comes in spells, and one bad pair would make the others look unsure. So but for the mean, which is
+# reported, a pair counts for at most so many times the budget.
+_MOST_BUDGETS = 6.0
 _SURE, _LIKELY, _RANGE = 2.33, 1.65, 1.96  # standard errors: for 99% and 95% on one side, and 95% on both
 
 
@@ -78,7 +81,7 @@ class Effect(NamedTuple):
 
     @property
     def is_over(self) -> bool:
-        return self.load > 1 and self.at_least() > self.allowed / 3
+        return self.load > 1 and self.at_least(sure=False) > self.allowed / 3
 
 
 def effect(pairs: Sequence[Pair], measure: Measure, budget: Budget, arms: Sequence[Served] = ()) -> Effect:
@@ -92,16 +95,18 @@ def effect(pairs: Sequence[Pair], measure: Measure, budget: Budget, arms: Sequen
     weights = [min(_FULL_WEIGHT, 1 / (1 / pair.free.requests + 1 / pair.held.requests)) for pair in pairs]
     weights = [weight / total for total in [sum(weights)] for weight in weights]
     base = sum(weight * b for weight, (_, b) in zip(weights, values, strict=True))
-    added = sum(weight * a for weight, (a, _) in zip(weights, values, strict=True)) - base
-    count = 1 / sum(weight * weight for weight in weights)
-    spread = sum((weight * (a - b - added)) ** 2 for weight, (a, b) in zip(weights, values, strict=True))
-    error = math.sqrt(spread * count / (count - 1)) if count > 1.01 else math.inf
     if limit is None:
         allowed = max(budget.slowdown * base, LEAST_SECONDS if free.buckets else 0.0)
     else:
-        # Slow requests are few, so pairs can agree by chance.
-        error = max(error, math.sqrt(max(1.0, (2 * base + added) * free.requests)) / free.requests)
         allowed = max(TAIL_SHARE - base, TAIL_SHARE / 4)
+    most = math.inf if measure == MEAN else _MOST_BUDGETS * allowed
+    gaps = [max(-most, min(most, a - b)) for a, b in values]
+    added = sum(weight * gap for weight, gap in zip(weights, gaps, strict=True))
+    count = 1 / sum(weight * weight for weight in weights)
+    spread = sum((weight * (gap - added)) ** 2 for weight, gap in zip(weights, gaps, strict=True))
+    error = math.sqrt(spread * count / (count - 1)) if count > 1.01 else math.inf
+    if limit is not None:  # slow requests are few, so pairs can agree by chance
+        error = max(error, math.sqrt(max(1.0, (2 * base + added) * free.requests)) / free.requests)
     return Effect(measure, base, added, error, count, allowed)
 
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from colod.control.latency import notes, schedule, signals
+from colod.control.latency import marks, notes, signals
 from colod.control.latency.estimate import Estimate, budget_of
 from colod.control.latency.holds import Hold
 from colod.control.latency.services import QUIET_SECONDS
@@ -111,7 +111,7 @@ def status(state: LatencyState, host: HostState, snapshot: Snapshot) -> FeatureS
     shown = {
         "signals": {name: source or "waits" for name, source in sources.items()},
         "holds": [of_hold(hold, now) for hold in held],
-        "runq_marks_us": {name: micros(mark) for name, mark in schedule.marks(state, host.config).items()},
+        "runq_marks_us": {name: micros(mark) for name, mark in marks.for_cpus(state, host.config).items()},
         "trial_pairs": state.pairs,
         "searching_for": state.search.service if state.search else None,
         "timing_absent": absent,

@@ -80,7 +80,8 @@ def joined(*parts: Holds) -> Holds:
     levels = {resource: level for part in parts for resource, level in part.levels.items()}
     marks = {name: mark for part in parts for name, mark in part.marks.items()}
     cpu, disk = sum((part.cpu for part in parts), ()), sum((part.disk for part in parts), ())
-    return Holds(cpu, disk, sum((part.links for part in parts), ()), levels, marks)
+    links, room = sum((part.links for part in parts), ()), max(part.disk_room for part in parts)
+    return Holds(cpu, disk, links, levels, marks, room)
 
 
 def pause(suspects: Iterable[Suspect], resources: Collection[Resource]) -> Holds:

@@ -4,9 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from colod.config import Config
-from colod.config.cpu import Cpu
-from colod.control.latency import holds, loosening, search, signals, turns
+from colod.control.latency import holds, loosening, marks, search, signals, turns
 from colod.control.latency.estimate import KNOWN_PAIRS
 from colod.control.latency.services import MOST_PAIRS, Service
 from colod.control.latency.state import Check, LatencyState
@@ -21,7 +19,6 @@ from colod.model.layout import HostState
 _PROBING, _SPENDING = 0.01, 0.025
 # The seconds of pause that can be saved up. Narrowing a range leaves the reserve, and a mere hint half of it.
 _MOST_CREDIT, RESERVE = 10.0, 4.0
-_HIGHEST_MARK = 0.02
 _FITFUL_SECONDS = 120.0  # for so long after a pair without requests, each waits for some before it begins
 # A lower limit on a disk can take a tenth of a second to be written, and its queue as long to drain.
 _DISK_TURN_SECONDS = 0.5
@@ -34,19 +31,7 @@ def credit(state: LatencyState, now: float) -> float:
     return min(_MOST_CREDIT, seconds + (now - then) * _SPENDING)
 
 
-def marks(state: LatencyState, config: Config) -> dict[str, float]:
-    """A service that is well within its budget need not cut BE for waits that its clients could not notice."""
-    usual = Cpu().runq_target
-    return {
-        name: min(_HIGHEST_MARK, round(found.room / 2, 3))  # a request may wait more than once
-        for name, each in state.services.items()
-        if (found := each.estimate) and each.triable and each.source is not LatencySource.CPI
-        if found.room / 2 > usual and found.load < 0.5 and not found.slow_alone
-        if config.groups[name].runq_target is None and config.cpu.runq_target == usual
-    }
-
-
-def standing(state: LatencyState, config: Config, snapshot: Snapshot) -> Holds:
+def standing(state: LatencyState, host: HostState, snapshot: Snapshot) -> Holds:
     """The holds in force, but for those on trial, and those of jobs that need the CPU to end in their grace."""
     now, evictions = snapshot.time, snapshot.evictions or Evictions()
     ending = {job.cgroup for job in (evictions.current, *evictions.dying) if job}
@@ -55,7 +40,7 @@ def standing(state: LatencyState, config: Config, snapshot: Snapshot) -> Holds:
     limits = holds.limits(
         (hold for hold in state.in_force(now) if hold.key not in tried and hold.key[0] not in ending), by_cpi
     )
-    return replace(limits, marks=marks(state, config))
+    return replace(limits, marks=marks.for_cpus(state, host.config), disk_room=marks.for_disks(state, host))
 
 
 def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple[LatencyState, float]:
@@ -88,11 +73,12 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
     )
     # A trial itself delays some requests. So one that meets a burst counts as if it were longer, though it leaves a
     # new job its check.
-    felt, listens = seconds * service.crowding, _is_fitful(service, now)
+    pair = turns.begin(name, service.source, seconds, free, held, now, _is_fitful(service, now))
+    felt = pair.paused_seconds * service.crowding
     return replace(
         state,
-        turns=turns.begin(name, service.source, seconds, free, held, now, listens),
-        credit=(now, max(-RESERVE, min(left - seconds, max(left - felt, RESERVE / 2)))),
+        turns=pair,
+        credit=(now, max(-RESERVE, min(left - pair.paused_seconds, max(left - felt, RESERVE / 2)))),
         next_probe=now + felt / (_PROBING * (1 + _is_unsure(service))) * (0.5 + turns.chance(-now)),
     ), math.inf
 

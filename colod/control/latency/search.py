@@ -97,7 +97,8 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
     trial, pairs = search.queue[0], (*search.pairs, pair)
     found = effect(pairs, search.measure, budget)
     least = found.allowed * max(0.5, search.load * _FAIR_SHARE * _share(search, trial))
-    yes = found.added > least and found.at_least(sure=trial.question is Question.HELP) > least / 4
+    stands_alone = any(hold.suspect is None for hold in trial.holds)  # a job has been found guilty before
+    yes = found.added > least and found.at_least(sure=stands_alone) > least / 4
     if not (yes or found.at_most < least or len(pairs) >= _MOST_PAIRS[trial.question]):
         return replace(search, pairs=pairs)
     search = replace(search, queue=search.queue[1:], pairs=())

@@ -96,8 +96,8 @@ def _with_stalls(old: Service, served: Served | None, since: float, paused: tupl
     )
 
 
-def after_own_pair(service: Service, pair: Pair, turn_seconds: float) -> Service:
-    rate = (pair.free.requests + pair.held.requests) / (2 * turn_seconds * (1 - turns.SETTLING))
+def after_own_pair(service: Service, pair: Pair, measured_seconds: float) -> Service:
+    rate = (pair.free.requests + pair.held.requests) / measured_seconds
     crowding = min(_MOST_CROWDING, rate / service.lasting_rate) if service.lasting_rate else 1.0
     return replace(service, paired_at=pair.at, crowding=max(1.0, crowding))
 

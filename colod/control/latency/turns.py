@@ -1,7 +1,8 @@
-"""Runs one pair of turns, in a random order. Each turn settles for a moment, and is then measured."""
+"""Runs one pair of turns: one with some batch work, and one without. Each settles, and is then measured."""
 
 import zlib
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -11,13 +12,21 @@ from colod.core.holds import NO_HOLDS, Holds
 from colod.core.readings.latency import LatencySource, Served, Timed, Totals
 
 SHORTEST_SECONDS, LONGEST_SECONDS = 0.06, 1.0
-# Queues drain and caches fill in this share of a turn.
-SETTLING = 0.3
+_SETTLING = 0.3  # queues drain in this share of a turn
 # A reading that takes longer ends the pair, so that no turn outlasts its time by more.
 PATIENCE_SECONDS = 0.5
 _LEAST_REQUESTS = 2
 _LISTEN_SECONDS = 3.0
 _MOST_USELESS = 1  # one may have been under way already
+
+
+class Timing(NamedTuple):
+    settles: float
+    measures: float
+
+
+# A service refills a large cache in under a tenth of a second, but a job takes several tenths to empty it again.
+_LEAST_HELD, _LEAST_FREE = Timing(0.08, 0.07), Timing(0.2, 0.15)
 
 
 def chance(now: float) -> float:
@@ -28,7 +37,7 @@ def chance(now: float) -> float:
 class Turns(msgspec.Struct, frozen=True):
     service: str  # whose readings it waits for; others of the same source are measured along
     source: LatencySource
-    seconds: float  # of each turn
+    timings: tuple[Timing, Timing]  # of the free turn, and of the held one
     free: Holds
     held: Holds
     held_first: bool
@@ -42,22 +51,35 @@ class Turns(msgspec.Struct, frozen=True):
     def holds(self) -> Holds:
         if self.listens_until:
             return NO_HOLDS
-        return self.held if self.held_first == (self.first is None) else self.free
+        return self.held if self.is_held else self.free
+
+    @property
+    def is_held(self) -> bool:
+        return self.held_first == (self.first is None)
+
+    @property
+    def timing(self) -> Timing:
+        return self.timings[self.is_held]
+
+    @property
+    def paused_seconds(self) -> float:
+        return sum(self.timings[1])
 
 
 def begin(
     service: str, source: LatencySource, seconds: float, free: Holds, held: Holds, now: float, listens: bool
 ) -> Turns:
-    until = now + _LISTEN_SECONDS if listens else None
+    """The free turn comes first, to show the harm in full. Its random wait keeps pairs out of step with any load.
+
+    A pair that `listens` for a burst has to fit into it. So its turns are short, and their order is random.
+    """
+    even = Timing(seconds * _SETTLING, seconds * (1 - _SETTLING))
+    if listens:
+        due, until = now + even.settles, now + _LISTEN_SECONDS
+        return Turns(service, source, (even, even), free, held, chance(now) < 0.5, due, listens_until=until)
+    first, second = (Timing(*map(max, even, least)) for least in (_LEAST_FREE, _LEAST_HELD))
     return Turns(
-        service,
-        source,
-        seconds,
-        free,
-        held,
-        chance(now) < 0.5,
-        now + seconds * SETTLING,
-        listens_until=until,
+        service, source, (first, second), free, held, False, now + first.settles * (0.75 + chance(now))
     )
 
 
@@ -71,12 +93,12 @@ def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool
         return replace(turns, useless=useless) if useless <= _MOST_USELESS else {}
     turns = replace(turns, useless=0)
     if turns.listens_until:
-        due, before = now + turns.seconds * SETTLING, (turns.opening or totals)[turns.service]
+        due, before = now + turns.timing.settles, (turns.opening or totals)[turns.service]
         if totals[turns.service].requests > before.requests:
             return replace(turns, listens_until=None, opening=None, due=due)
         return replace(turns, opening=totals, due=due) if now < turns.listens_until else {}
     if turns.opening is None:
-        return replace(turns, opening=totals, due=now + turns.seconds * (1 - SETTLING))
+        return replace(turns, opening=totals, due=now + turns.timing.measures)
     served = {
         name: found
         for name, opening in turns.opening.items()
@@ -86,8 +108,7 @@ def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool
         and found.seconds > 0
     }
     if turns.first is None:
-        return (
-            replace(turns, opening=None, first=served, due=now + turns.seconds * SETTLING) if served else {}
-        )
+        turns = replace(turns, opening=None, first=served)
+        return replace(turns, due=now + turns.timing.settles) if served else {}
     free, held = (served, turns.first) if turns.held_first else (turns.first, served)
     return {name: Pair(free[name], held[name], now) for name in free.keys() & held.keys()}

@@ -20,12 +20,14 @@ def after_pair(state: LatencyState, inputs: Inputs, pairs: dict[str, Pair], told
     assert state.turns
     name, now = state.turns.service, inputs.snapshot.time
     misses = 0 if name in pairs else state.misses + 1
-    paused = state.paused if state.turns.listens_until else (now, state.turns.seconds)
+    unpaused = state.turns.listens_until or not (state.turns.held_first or state.turns.first)
+    paused = state.paused if unpaused else (now, state.turns.paused_seconds)
+    measured = sum(each.measures for each in state.turns.timings)
     state = replace(state, turns=None, misses=misses, paused=paused, pairs=state.pairs + bool(pairs))
     if misses:
         state = state.with_service(name, missed_at=now)
     else:
-        service = services.after_own_pair(state.services[name], pairs[name], paused[1])
+        service = services.after_own_pair(state.services[name], pairs[name], measured)
         state = replace(state, services=state.services | {name: service})
     if misses >= _MOST_MISSES or (state.check and misses and schedule.credit(state, now) < 0):
         return replace(state, search=None, check=None, misses=0).with_service(
@@ -92,12 +94,12 @@ def _after_check(state: LatencyState, inputs: Inputs, check: Check, told: list[N
 
 
 def _answer(state: LatencyState, inputs: Inputs, name: str, over: Effect, told: list[Note]) -> LatencyState:
-    """Jobs that are held already are held tighter before any other is accused, unless that other is new."""
+    """Jobs that are held already are held tighter before any other is accused, unless that other is yet to be tried."""
     host, snapshot, now = inputs.host, inputs.snapshot, inputs.snapshot.time
     held, (until, failed) = state.in_force(now), state.services[name].unsearched
     taken, last = {hold.key for hold in held}, Resource.CPU if host.config.cpu.acts else Resource.DISK
     free = [each for each in snapshot.suspects or () if (each.cgroup, last) not in taken]
-    news = not held or any(each.since > max(hold.since for hold in held) for each in free)
+    news = not held or any(each.cgroup not in state.cleared for each in free)
     loose = [holds.cut(hold, over.load, now) for hold in held if hold.level > FLOOR]
     if loose and (failed or not news):
         told += [notes.moved(hold, "tighten", "tightened") for hold in loose]
@@ -153,4 +155,10 @@ def _in_vain(state: LatencyState, name: str, now: float, told: list[Note]) -> La
     service = state.services[name]
     seconds = hold_off(service.unsearched[1], 30.0, 1800.0)
     told.append(notes.nobody(name, service.estimate, seconds))
+    can_tighten = any(hold.level > FLOOR for hold in state.in_force(now))
+    state = (
+        replace(state, to_check=state.to_check | {name}, credit=(now, schedule.RESERVE))
+        if can_tighten
+        else state
+    )
     return state.with_service(name, unsearched=(now + seconds, seconds), pairs=())
