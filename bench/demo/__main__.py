@@ -15,10 +15,10 @@ JOBS = ("gzip", "stream") * CPUS
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/demo", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--rounds", type=int, default=13)
     parser.add_argument("--seconds", type=float, default=0.85, help="of measuring, in each turn")
     parser.add_argument(
-        "--learn", type=float, default=20, help="colod's seconds with the jobs before the turns"
+        "--learn", type=float, default=40, help="colod's seconds with the jobs before the turns"
     )
     options = parser.parse_args()
     if os.geteuid() != 0:

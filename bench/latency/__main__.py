@@ -22,7 +22,7 @@ def disks(options: argparse.Namespace) -> parts.Rows:
             "-m",
             "bench.latency.guest",
             kind,
-            str(2 * options.learn),
+            str(options.learn),
             str(options.rounds // 3),
         ]
         with tempfile.TemporaryDirectory() as folder:
@@ -52,7 +52,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=21, help="of turns")
     parser.add_argument("--runs", type=int, default=10, help="for `blame` and `accuracy`")
     parser.add_argument(
-        "--learn", type=float, default=20, help="colod's seconds with the jobs before it is measured"
+        "--learn", type=float, default=40, help="colod's seconds with the jobs before it is measured"
     )
     parser.add_argument("--minutes", type=float, default=10, help="for `harmless`")
     options = parser.parse_args()

@@ -28,6 +28,7 @@ class DiskCap(NamedTuple):
 class LinkCap(NamedTuple):
     cgroup: Cgroup
     bits: float  # a second, on each link and in each direction
+    reason: str
 
 
 class DiskRoom(NamedTuple):

@@ -3,6 +3,7 @@
 import math
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -74,13 +75,13 @@ def test_a_container_is_timed_behind_its_bridge_and_a_batch_container_is_no_clie
         until(lambda: colod.group("web")["job_count"] and colod.group("etl")["job_count"])
         address = engine.call("GET", f"/containers/{server.id}/json")["NetworkSettings"]["IPAddress"]
         server.do("nc -ll -p 80 -e sh -c 'while read -r line; do sleep 0.$line; echo; done'")
-        batch.do(f"sleep 3; while sleep 0.05; do echo 001; done | nc {address} 80")
+        batch.do(f"sleep 3; while sleep 0.05; do echo 001; done | nc {address} 80 >/replies")
         with answering.connect(80, address) as connection:
             for _ in range(80):
                 answering.ask(connection, "150")
         group = colod.group("web")
         assert group["latency_p50_us"] > 140_000 and 2 < group["requests_per_second"] < 7
-        assert batch.pids() and int(kernel.read(server.path, "pids.current")) >= 4  # it is being served
+        assert Path(f"/proc/{min(batch.pids())}/root/replies").stat().st_size > 20
     finally:
         engine.remove_containers()
         engine.close()

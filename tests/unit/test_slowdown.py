@@ -2,8 +2,10 @@
 
 import pytest
 
+from colod.control.latency.estimate import Budget, Pair, estimate
 from colod.core.harm import Resource
 from colod.core.holds import NO_HOLDS
+from colod.core.readings.latency import Bucket, Served
 from colod.host.resctrl import read_hardware
 from tests.support.resctrl import INTEL, Resctrl
 from tests.support.simulated import CPUS, Host, Service
@@ -277,6 +279,35 @@ def test_a_job_that_does_harm_both_ways_is_held_on_both():
     host.start("scan", 1.5, disk_harm=3.0)
     host.run(120)
     assert host.held() == {("scan", "disk"), ("scan", "cpu")}
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_job_that_still_does_harm_at_its_floor_is_not_searched_for_without_end(seed):
+    host = busy(2, seed=seed, web=Service(rate=300))
+    host.start("scan", disk_harm=20.0)
+    host.run(300)
+    before = used(host)
+    seconds = host.run(300)
+    assert ("scan", "disk") in host.held() and len(host.said("hold")) <= 2
+    assert used(host) - before > 0.9 * CPUS * seconds
+
+
+def test_a_few_slow_requests_of_a_quiet_service_count_in_full():
+    calm = Served(5, 0.005, (Bucket(0.0, 0.002, 5, 0.005),))
+    hurt = Served(5, 0.104, (Bucket(0.0, 0.002, 4, 0.004), Bucket(0.09, 0.11, 1, 0.1)))
+    pairs = [Pair(calm if number % 4 else hurt, calm, number) for number in range(60)]
+    assert estimate(pairs, Budget(0.1, 0.02)).worst.added == pytest.approx(0.05)
+
+
+def test_a_verdict_on_the_network_waits_until_the_next_run_sends():
+    host = busy(1)
+    host.start("copy", link_harm=2.0, program="rsync")
+    host.run(40, until=host.held)
+    host.end("copy")
+    host.start("again", program="rsync")
+    host.run(20)
+    host.jobs["again"].link_harm = 2.0
+    assert host.run(20, until=lambda: host.held() and host.holds.links) < 2.5
 
 
 def test_a_budget_that_is_raised_frees_the_job():

@@ -17,8 +17,8 @@ KNOWN_PAIRS = 8
 _TAIL_REQUESTS = 300  # in each arm, before a 99th percentile means anything
 _FULL_WEIGHT = 25.0  # with more requests than about twice this, a turn's error is drift and not chance
 # Harm often comes in spells, and one bad pair would make the others look unsure. So but for the mean, which is
-# reported, a pair counts for at most so many times the budget.
-_MOST_BUDGETS = 6.0
+# reported, a pair counts for at most so many times the budget, or so many slow requests if that is more.
+_MOST_BUDGETS, _FEW_REQUESTS = 6.0, 3
 _SURE, _LIKELY, _RANGE = 2.33, 1.65, 1.96  # standard errors: for 99% and 95% on one side, and 95% on both
 
 
@@ -99,8 +99,10 @@ def effect(pairs: Sequence[Pair], measure: Measure, budget: Budget, arms: Sequen
         allowed = max(budget.slowdown * base, LEAST_SECONDS if free.buckets else 0.0)
     else:
         allowed = max(TAIL_SHARE - base, TAIL_SHARE / 4)
-    most = math.inf if measure == MEAN else _MOST_BUDGETS * allowed
-    gaps = [max(-most, min(most, a - b)) for a, b in values]
+    gaps = []
+    for pair, (a, b) in zip(pairs, values, strict=True):
+        most = max(_MOST_BUDGETS * allowed, 0.0 if limit is None else _FEW_REQUESTS / pair.free.requests)
+        gaps.append(a - b if measure == MEAN else max(-most, min(most, a - b)))
     added = sum(weight * gap for weight, gap in zip(weights, gaps, strict=True))
     count = 1 / sum(weight * weight for weight in weights)
     spread = sum((weight * (gap - added)) ** 2 for weight, gap in zip(weights, gaps, strict=True))

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from colod.control.latency import notes, services, signals
+from colod.control.latency import holds, notes, services, signals
 from colod.control.latency.estimate import budget_of
 from colod.control.latency.services import STALLS_TO_STOP, Service
 from colod.control.latency.state import LatencyState
@@ -90,7 +90,7 @@ def follow_jobs(state: LatencyState, host: HostState, snapshot: Snapshot, told: 
         verdict = state.verdicts.get(each.program)
         if verdict and each.cgroup not in judged and verdict.hold.service in state.services:
             hold = verdict.hold._replace(suspect=each, since=now, changed_at=now)
-            if hold.resource in signals.holdable(host.config):
+            if hold.resource in signals.holdable(host.config) and holds.reaches(each, hold.resource):
                 told.append(notes.held(hold, recalled=True))
                 recall = (*state.to_recall, verdict._replace(hold=hold))
                 state = replace(state, holds=(*state.holds, hold), to_recall=recall)

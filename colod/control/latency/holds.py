@@ -18,6 +18,8 @@ _LEAST_IOPS = 4.0
 _LEAST_BITS = 5e6
 FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 30.0, 900.0
 
+Key = tuple[Cgroup | None, Resource]
+
 
 class Hold(NamedTuple):
     suspect: Suspect | None  # as it was when it ran freely; None for all of BE
@@ -30,7 +32,7 @@ class Hold(NamedTuple):
     slowdown: float = 0.0  # the share that holding it took off the service's mean
 
     @property
-    def key(self) -> tuple[Cgroup | None, Resource]:
+    def key(self) -> Key:
         return self.suspect.cgroup if self.suspect else None, self.resource
 
     @property
@@ -71,7 +73,7 @@ def limits(holds: Iterable[Hold], by_cpi: Collection[str] = (), reason: str = HO
             caps = ((device, max(_LEAST_IOPS, iops * hold.level)) for device, iops in suspect.iops.items())
             disk += [DiskCap(suspect.disk, device, round(iops), reason) for device, iops in caps]
         elif suspect.bits and hold.resource is Resource.NETWORK:
-            links.append(LinkCap(suspect.cgroup, max(_LEAST_BITS, suspect.bits * hold.level)))
+            links.append(LinkCap(suspect.cgroup, max(_LEAST_BITS, suspect.bits * hold.level), reason))
     return Holds(tuple(cpu), tuple(disk), tuple(links), levels)
 
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from colod.control.latency import holds
 from colod.control.latency.estimate import MEAN, Budget, Effect, Measure, Pair, effect
-from colod.control.latency.holds import FLOOR, Hold
+from colod.control.latency.holds import FLOOR, Hold, Key
 from colod.core.harm import Resource
 from colod.core.holds import TRIAL, Holds
 from colod.core.readings.latency import Suspect
@@ -55,12 +55,18 @@ class Search(msgspec.Struct, frozen=True):
     culprits: tuple[Hold, ...] = ()
     cleared: tuple[Suspect, ...] = ()
     began: float = math.inf
+    taken: frozenset[Key] = frozenset()  # held already, so holding it again would gain nothing
     proven: tuple[Hold, ...] = ()  # once it has ended well
     recalled: bool = False  # its holds are in force already, on an earlier run's verdict
 
 
 def begin(
-    service: str, over: Effect, suspects: Sequence[Suspect], shared: Sequence[Resource], now: float
+    service: str,
+    over: Effect,
+    suspects: Sequence[Suspect],
+    shared: Sequence[Resource],
+    taken: frozenset[Key],
+    now: float,
 ) -> Search:
     """`suspects` come likeliest first. What can be held only for all of BE costs it least, and is tried before them."""
     singly = len(suspects) if len(suspects) <= _ONE_BY_ONE else 1
@@ -68,7 +74,7 @@ def begin(
     for_all = {each: Trial(Question.HELP, holds=(Hold(None, each, service),)) for each in shared}
     last = [for_all.pop(each) for each in shared if any(holds.reaches(suspect, each) for suspect in suspects)]
     queue = [*for_all.values(), *(Trial(Question.GUILT, each) for each in sets if each), *last]
-    return Search(service, over.measure, over.load, tuple(suspects), tuple(queue), began=now)
+    return Search(service, over.measure, over.load, tuple(suspects), tuple(queue), began=now, taken=taken)
 
 
 def recall(hold: Hold, measure: Measure) -> Search:
@@ -136,7 +142,10 @@ def _after_guilt(
     if not (culprits := suspects if guilty else trial.whole):
         return replace(search, cleared=(*search.cleared, *suspects))
     used = [
-        each for each in _BY_COST if each in resources and any(holds.reaches(job, each) for job in culprits)
+        each
+        for each in _BY_COST
+        if each in resources
+        if any(holds.reaches(job, each) and (job.cgroup, each) not in search.taken for job in culprits)
     ]
     return _accuse(replace(search, queue=queue), culprits, tuple(used))
 

@@ -65,6 +65,9 @@ class Turns(msgspec.Struct, frozen=True):
     def paused_seconds(self) -> float:
         return sum(self.timings[1])
 
+    def is_late(self, now: float) -> bool:
+        return now > self.due + PATIENCE_SECONDS
+
 
 def begin(
     service: str, source: LatencySource, seconds: float, free: Holds, held: Holds, now: float, listens: bool
@@ -86,7 +89,7 @@ def begin(
 def advance(turns: Turns, now: float, readings: Mapping[str, Timed], fresh: bool) -> Turns | dict[str, Pair]:
     """Once the pair is over, what it gave for each service."""
     totals = {name: each.totals for name, each in readings.items() if each.totals.at >= turns.due}
-    if now > turns.due + PATIENCE_SECONDS:
+    if turns.is_late(now):
         return {}
     if turns.service not in totals:
         useless = turns.useless + (fresh and now >= turns.due)

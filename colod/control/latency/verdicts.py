@@ -22,11 +22,11 @@ def after_pair(state: LatencyState, inputs: Inputs, pairs: dict[str, Pair], told
     misses = 0 if name in pairs else state.misses + 1
     unpaused = state.turns.listens_until or not (state.turns.held_first or state.turns.first)
     paused = state.paused if unpaused else (now, state.turns.paused_seconds)
-    measured = sum(each.measures for each in state.turns.timings)
+    measured, late = sum(each.measures for each in state.turns.timings), state.turns.is_late(now)
     state = replace(state, turns=None, misses=misses, paused=paused, pairs=state.pairs + bool(pairs))
-    if misses:
+    if misses and not late:
         state = state.with_service(name, missed_at=now)
-    else:
+    elif not misses:
         service = services.after_own_pair(state.services[name], pairs[name], measured)
         state = replace(state, services=state.services | {name: service})
     if misses >= _MOST_MISSES or (state.check and misses and schedule.credit(state, now) < 0):
@@ -97,10 +97,15 @@ def _answer(state: LatencyState, inputs: Inputs, name: str, over: Effect, told: 
     """Jobs that are held already are held tighter before any other is accused, unless that other is yet to be tried."""
     host, snapshot, now = inputs.host, inputs.snapshot, inputs.snapshot.time
     held, (until, failed) = state.in_force(now), state.services[name].unsearched
-    taken, last = {hold.key for hold in held}, Resource.CPU if host.config.cpu.acts else Resource.DISK
-    free = [each for each in snapshot.suspects or () if (each.cgroup, last) not in taken]
+    taken, loose = (
+        {hold.key for hold in held},
+        [holds.cut(hold, over.load, now) for hold in held if hold.level > FLOOR],
+    )
+    spared = {cgroup for cgroup, resource in taken if resource is Resource.CPU} | {
+        hold.key[0] for hold in loose
+    }
+    free = [each for each in snapshot.suspects or () if each.cgroup not in spared]
     news = not held or any(each.cgroup not in state.cleared for each in free)
-    loose = [holds.cut(hold, over.load, now) for hold in held if hold.level > FLOOR]
     if loose and (failed or not news):
         told += [notes.moved(hold, "tighten", "tightened") for hold in loose]
         return replace(state.with_holds(loose), to_check=frozenset(state.services))
@@ -108,7 +113,7 @@ def _answer(state: LatencyState, inputs: Inputs, name: str, over: Effect, told: 
     if now < until:  # after a search that found nobody, only newcomers are tried
         free, shared = [each for each in free if each.cgroup not in state.cleared], []
     free.sort(key=lambda each: (each.cgroup in state.cleared, -round(each.since), -each.cores))
-    if (begun := search.begin(name, over, free, shared, now)).queue:
+    if (begun := search.begin(name, over, free, shared, frozenset(taken), now)).queue:
         return replace(state, search=begun)
     return state if now < until else _in_vain(state, name, now, told)
 

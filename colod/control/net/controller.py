@@ -12,6 +12,7 @@ from colod.control.net.kinds import classified, marks
 from colod.control.net.plan import Band, LinkPlan, plan, rate_text
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note, act_note
 from colod.core.harm import Resource
+from colod.core.holds import TRIAL, LinkCap
 from colod.core.laws import between, remembered
 from colod.core.readings.links import Link, Side, Traffic, Way
 from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
@@ -98,12 +99,9 @@ class NetController(Controller[NetState]):
         rates = {
             side: round(between(each.band.least, each.ceiling.rate, level)) for side, each in sides.items()
         }
-        caps = inputs.holds.links
-        held = (
-            frozenset(cap.cgroup.inode for cap in caps),
-            min((round(cap.bits) for cap in caps), default=None),
+        return Decision(
+            sides, [LinkLimits(rates, delays, *_held(inputs.holds.links))], notes=told, ceilings=ceilings
         )
-        return Decision(sides, [LinkLimits(rates, delays, *held)], notes=told, ceilings=ceilings)
 
     def status(self, state: NetState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         if not _is_needed(host):
@@ -111,6 +109,13 @@ class NetController(Controller[NetState]):
                 State.ACTIVE, "there is no BE group to hold back", figures={"links": [], "problems": []}
             )
         return status.status(host, snapshot, *plans_for(host, snapshot.links), _rates(state))
+
+
+def _held(caps: Sequence[LinkCap]) -> tuple[frozenset[int], int | None]:
+    """Held jobs share one lane. It carries all that they may send, but a trial's pause has to bind."""
+    paused = [cap.bits for cap in caps if cap.reason == TRIAL]
+    rate = min(paused) if paused else sum(cap.bits for cap in caps)
+    return frozenset(cap.cgroup.inode for cap in caps), round(rate) or None
 
 
 def _rates(state: NetState) -> dict[Side, int]:

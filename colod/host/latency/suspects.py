@@ -96,7 +96,8 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
         }
         used = (each.be for each in (snapshot.traffic or {}).values())
         peak = max([self._bits * 0.5 ** (interval / _PEAK_SECONDS), *used])
-        self._bits = peak if peak > BUSY_BITS else 0.0
+        least = BUSY_BITS / 5 if self._bits else BUSY_BITS  # a held sender has to stay a suspect
+        self._bits = peak if peak > least else 0.0
 
     def _measure(self, job: Job, tracked: _Tracked, now: float) -> None:
         cgroups, interval, io = self._cgroups, now - tracked.read_at, self._cgroups.tree("io")
