@@ -2,8 +2,8 @@
  *
  *   client PORT tcp|tls CONNECTIONS SCRIPT OUTPUT RATE SHORTEST LONGEST
  *
- * RATE requests a second fall due at random; with 0, each follows the last one's reply. Unless LONGEST is 0, they come
- * only in one burst a second, of SHORTEST to LONGEST seconds.
+ * RATE requests a second fall due at random; unless LONGEST is 0, only in one burst a second, of SHORTEST to LONGEST
+ * seconds. With a RATE of 0, each follows SHORTEST seconds after the last one's reply.
  * SCRIPT holds strings, each after its length in 4 bytes: how every reply ends, a greeting that may be empty, and the
  * requests to choose from. OUTPUT gets two doubles for each request: when it was due by the monotonic clock, and how
  * long it took.
@@ -113,7 +113,7 @@ int main(int argc, char **argv)
 
 		while (lane < connections && lanes[lane].due)
 			lane++;
-		left = lane == connections ? 1 : rate ? due - now() : 0;
+		left = lane == connections ? 1 : due - now();
 		if (left <= 0) {
 			lanes[lane].due = rate ? due : now();
 			ask(lane, 2 + lrand48() % (count - 2));
@@ -128,6 +128,7 @@ int main(int argc, char **argv)
 
 				fwrite(record, sizeof record, 1, output);
 				lanes[lane].due = 0;
+				due = rate ? due : now() + atof(argv[7]);
 				if (record[0] > flushed + 0.25 && !fflush(output))
 					flushed = record[0];
 			}

@@ -96,38 +96,35 @@ def blame(options: Namespace) -> Rows:
 
 
 def _paired(scene: Rig, copies: Sequence[Process], pairs: int) -> list[Span]:
-    """Of each pair, first the turn without batch work."""
+    """Of each pair, first the turn with batch work. A cache takes longer to empty than to fill."""
     spans = []
     for _ in range(pairs):
-        both = {}
-        for sign in random.sample([signal.SIGSTOP, signal.SIGCONT], 2):
+        for sign, settles in ((signal.SIGCONT, 0.25), (signal.SIGSTOP, 0.08)):
             send(copies, sign)
-            time.sleep(0.015)
-            both[sign] = scene.measure(0.035)
-        spans += [both[signal.SIGSTOP], both[signal.SIGCONT]]
-    send(copies, signal.SIGSTOP)
+            time.sleep(settles)
+            spans.append(scene.measure(0.08))
     return spans
 
 
 def accuracy(options: Namespace) -> Rows:
     """The budget is so wide that nothing is held. colod and the client take turns to measure, since the harm drifts."""
     yield "Response time, us", "Added, by the client", "By colod", "Inside", "Range, of the response time"
-    jobs = ["stream", "spin"]
+    jobs = ["stream", "stress-ng"]
     for _ in range(options.runs):
         with rig(GROUPS.replace('"LS"', '"LS"\nlatency_target = "1s"')) as scene:
-            scene.serve(SERVERS["table"], Load(0, 1))
+            scene.serve(SERVERS["table"], Load(0, 1, (0.001, 0)))
             send(copies := scene.unmanaged(jobs), signal.SIGSTOP)
             managed, spans = scene.managed(jobs), []
             for _ in range(5):
-                time.sleep(3)
+                time.sleep(5)
                 with scene.daemon_stopped():
                     send(managed, signal.SIGSTOP)
-                    spans += _paired(scene, copies, 30)
+                    spans += _paired(scene, copies, 10)
                     send(managed, signal.SIGCONT)
             low, high = scene.colod.group("web")["slowdown_us_range"]
             means = [statistics.fmean(each) for each in scene.latencies(spans)]
-        took = statistics.fmean(means[1::2])
-        added = took - statistics.fmean(means[::2])
+        took = statistics.fmean(means[::2])
+        added = took - statistics.fmean(means[1::2])
         inside = "yes" if low <= added <= high else "no"
         yield f"{took:.0f}", f"{added:.0f}", f"{low:.0f} to {high:.0f}", inside, f"{(high - low) / took:.0%}"
 

@@ -27,7 +27,7 @@ Process = subprocess.Popen[bytes]
 class Load(NamedTuple):
     rate: float = 1000  # 0: a closed loop
     connections: int = 8
-    bursts: tuple[float, float] = (0, 0)
+    bursts: tuple[float, float] = (0, 0)  # in a closed loop, the first is the rest after each reply
 
 
 class Span(NamedTuple):

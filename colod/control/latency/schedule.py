@@ -18,7 +18,7 @@ from colod.model.layout import HostState
 # The shares of the time for which batch work is paused: by single pairs, and by those and checks together.
 _PROBING, _SPENDING = 0.01, 0.025
 # The seconds of pause that can be saved up. Narrowing a range leaves the reserve, and a mere hint half of it.
-_MOST_CREDIT, RESERVE = 10.0, 4.0
+_MOST_CREDIT, RESERVE = 14.0, 4.0
 _FITFUL_SECONDS = 120.0  # for so long after a pair without requests, each waits for some before it begins
 # A lower limit on a disk can take a tenth of a second to be written, and its queue as long to drain.
 _DISK_TURN_SECONDS = 0.5
@@ -112,5 +112,9 @@ def _choose(state: LatencyState, ready: dict[str, Service], now: float) -> Laten
         hinted = hinted or (name in awaited and len(service.pairs) < KNOWN_PAIRS)
         hinted = hinted and now >= max(service.unchecked[0], service.unsearched[0])
         if (name in state.to_check and left > 0) or (hinted and left > RESERVE / 2):
+            if (
+                name in state.to_check
+            ):  # a new job may take some seconds to get going, so hints count again soon
+                state = state.with_service(name, unchecked=(now, 0.0))
             return replace(state, check=Check(name), to_check=state.to_check - {name})
     return state

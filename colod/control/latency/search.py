@@ -13,7 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from colod.control.latency import holds
-from colod.control.latency.estimate import MEAN, Budget, Effect, Measure, Pair, effect
+from colod.control.latency.estimate import BULK, MEAN, Budget, Effect, Measure, Pair, effect
 from colod.control.latency.holds import FLOOR, Hold, Key
 from colod.core.harm import Resource
 from colod.core.holds import TRIAL, Holds
@@ -103,9 +103,13 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
     trial, pairs = search.queue[0], (*search.pairs, pair)
     found = effect(pairs, search.measure, budget)
     least = found.allowed * max(0.5, search.load * _FAIR_SHARE * _share(search, trial))
-    stands_alone = any(hold.suspect is None for hold in trial.holds)  # a job has been found guilty before
-    yes = found.added > least and found.at_least(sure=stands_alone) > least / 4
-    if not (yes or found.at_most < least or len(pairs) >= _MOST_PAIRS[trial.question]):
+    sure = any(hold.suspect is None for hold in trial.holds)  # a job has been found guilty before
+    yes, no = found.added > least and found.at_least(sure) > least / 4, found.at_most < least
+    if not (yes or budget.target or search.measure == BULK):  # the tail and the mean can be far noisier
+        bulk = effect(pairs, BULK, budget)
+        if bulk.load > 1 and bulk.at_least(sure) > bulk.allowed / 3:
+            yes, found = True, bulk
+    if not (yes or no or len(pairs) >= _MOST_PAIRS[trial.question]):
         return replace(search, pairs=pairs)
     search = replace(search, queue=search.queue[1:], pairs=())
     if trial.question is Question.HELP:

@@ -86,7 +86,7 @@ def _after_check(state: LatencyState, inputs: Inputs, check: Check, told: list[N
     spent = len(check.pairs) >= _MOST_CHECK_PAIRS or (schedule.credit(state, now) < 0 and found.load < 2)
     if not (spent or (settled and len(service.pairs) >= KNOWN_PAIRS)):
         return replace(state, check=check)
-    seconds = hold_off(service.unchecked[1], 10.0, 120.0)
+    seconds = hold_off(service.unchecked[1], 2.0, 120.0)
     state = replace(state, check=None).with_service(
         name, unchecked=(now + seconds, seconds), usual=service.mean
     )
