@@ -71,28 +71,33 @@ def harmless(options: Namespace) -> Rows:
     yield options.minutes, f"{span.batch / span.spare:.1%}", pairs, len(holds)
 
 
-def _time_to_hold(scene: Rig, limit: float) -> float | None:
-    began, took, cgroup = time.monotonic(), None, kernel.cgroup_of(scene.managed(["stream"])[0].pid)
-    with suppress(AssertionError):
-        until(lambda: any(hold["cgroup"] == cgroup for hold in scene.holds()), limit, every=0.5)
-        took = time.monotonic() - began
-    return took
+def _time_to_hold(others: Sequence[str], limit: float) -> tuple[float | None, float, int]:
+    """Also how many times slower the client finds the service with that job than without, and the wrong holds."""
+    with rig() as scene:
+        scene.serve(SERVERS["table"], Load())
+        cgroups = {kernel.cgroup_of(each.pid) for each in scene.managed(others)}
+        time.sleep(6)
+        began, took, harmful = time.monotonic(), None, scene.managed(["stream"])
+        cgroup = kernel.cgroup_of(harmful[0].pid)
+        with suppress(AssertionError):
+            until(lambda: any(hold["cgroup"] == cgroup for hold in scene.holds()), limit, every=0.5)
+            took = time.monotonic() - began
+        wrong = sum(hold["cgroup"] in cgroups for hold in scene.holds())
+        scene.colod.post("pause")
+        means = list(map(statistics.fmean, scene.latencies(_paired(scene, harmful, 8))))
+    return took, sum(means[::2]) / sum(means[1::2]), wrong
 
 
 def blame(options: Namespace) -> Rows:
-    """Among 31 greedy jobs, a harmful one would get a sixteenth of a core. So those are light."""
-    yield "Jobs", "Seconds to the hold, in each run", "Harmless jobs held"
-    for others, limit in ((HARMLESS[:3], 30), (("light",) * 31, 45)):
-        times, wrong = [], 0
-        for _ in range(options.runs):
-            with rig() as scene:
-                scene.serve(SERVERS["table"], Load())
-                cgroups = {kernel.cgroup_of(each.pid) for each in scene.managed(others)}
-                time.sleep(5)
-                times.append(_time_to_hold(scene, limit))
-                wrong += sum(hold["cgroup"] in cgroups for hold in scene.holds())
-        words = (f"{took:.1f}" if took else f"none in {limit}" for took in times)
-        yield len(others) + 1, ", ".join(words), wrong
+    yield "Other jobs", "The job's harm, x the mean", "Seconds to the hold, in each run", "Harmless jobs held"
+    for words, others in (
+        ("3 greedy", HARMLESS[:3]),
+        ("3 light", ("light",) * 3),
+        ("31 light", ("light",) * 31),
+    ):
+        times, harms, wrong = zip(*(_time_to_hold(others, 40) for _ in range(options.runs)), strict=True)
+        seconds = ", ".join(f"{took:.1f}" if took else "none in 40" for took in times)
+        yield words, f"{min(harms):.1f} to {max(harms):.1f}", seconds, sum(wrong)
 
 
 def _paired(scene: Rig, copies: Sequence[Process], pairs: int) -> list[Span]:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from colod.control.latency import holds, loosening, notes, schedule, search, services, signals
-from colod.control.latency.estimate import KNOWN_PAIRS, Effect, Pair, budget_of, estimate
+from colod.control.latency.estimate import BULK, KNOWN_PAIRS, Effect, Pair, budget_of, effect, estimate
 from colod.control.latency.holds import FLOOR
 from colod.control.latency.state import Check, LatencyState, Verdict
 from colod.core.controller import Inputs, Note
@@ -13,6 +13,7 @@ from colod.core.laws import hold_off
 _MOST_CHECK_PAIRS, _MOST_MISSES = 40, 30
 _ESTIMATES_A_PAIR = 4
 _NEWS_ONE_IN = 12  # an estimate is made anew once this share of the pairs is newer than it
+_HINT = 3.0  # a single pair that shows so many times the budget calls for a check
 _MOST_VERDICTS = 256
 
 
@@ -42,6 +43,11 @@ def after_pair(state: LatencyState, inputs: Inputs, pairs: dict[str, Pair], told
         return _after_check(
             state, inputs, state.check._replace(pairs=(*state.check.pairs, pairs[name])), told
         )
+    if (
+        effect([pairs[name]], BULK, budget := budget_of(inputs.host.config, name)).load > _HINT
+        and not budget.target
+    ):
+        state = state.with_service(name, risen=True)
     return _by_all_pairs(state, inputs, name, told)
 
 
@@ -82,7 +88,7 @@ def _after_check(state: LatencyState, inputs: Inputs, check: Check, told: list[N
             name, pairs=check.pairs, estimate=found, unchecked=(now, 0.0)
         )
         return _answer(state, inputs, name, over, told)
-    settled = found.is_under() or (found.load < 0.5 and len(check.pairs) >= KNOWN_PAIRS / 2)
+    settled = found.is_under() or (found.load < 0.5 and len(check.pairs) >= KNOWN_PAIRS)
     spent = len(check.pairs) >= _MOST_CHECK_PAIRS or (schedule.credit(state, now) < 0 and found.load < 2)
     if not (spent or (settled and len(service.pairs) >= KNOWN_PAIRS)):
         return replace(state, check=check)
