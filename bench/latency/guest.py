@@ -49,9 +49,11 @@ def measure(drive: Path, learn: float, rounds: int) -> dict[str, object]:
         time.sleep(learn)
         for _ in range(rounds):
             turn("colod")
-            with scene.daemon_stopped():
-                turn("limits only")
+            turn("colod")
         holds = [f"{hold['resource']}, to {hold['kept_percent']:g}%" for hold in scene.holds()]
+        with scene.daemon_stopped():
+            for _ in range(rounds // 2):
+                turn("limits only")
         scene.colod.end(managed)
         controls()
         took = {arm: scene.latencies([span for span, _ in each]) for arm, each in found.items()}
