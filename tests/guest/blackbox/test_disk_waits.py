@@ -44,6 +44,10 @@ def drive():
 def scheduled(drive, scheduler):
     """Returns its node, once the scheduler has room for all the requests of a test."""
     (drive / "queue/scheduler").write_text(scheduler)
+    if (
+        scheduler == "bfq"
+    ):  # or the service's new threads are favoured for a while, and any job's read can take seconds
+        (drive / "queue/iosched/low_latency").write_text("0")
     (drive / "queue/nr_requests").write_text("256")
     return f"/dev/{drive.name}"
 
