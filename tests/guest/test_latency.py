@@ -12,7 +12,7 @@ from tests.support.colod import SPIN
 from tests.support.engines import Engine, usual_manager
 from tests.support.latency_cases import LatencyCases, Scene, config, from_its_page, holds_only_the_cause
 from tests.support.units import systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 
 @pytest.fixture(autouse=True)
@@ -116,3 +116,28 @@ def test_the_job_that_fills_a_disk_is_held_there_and_keeps_its_cpu(colod):
             assert scene.mean() > 1.5 * with_colod
         finally:
             colod.end(job, *scene.clients, scene.server)
+
+
+@pytest.mark.guests(full=["v2"])
+@pytest.mark.timeout(400)
+def test_a_slow_service_within_its_budget_lifts_a_ceiling_that_the_usual_mark_sets(colod):
+    groups = '[groups.web]\nqos = "LS"\nmax_slowdown = "50%"\n[groups.etl]\nqos = "BE"\n'
+    slow = "modprobe null_blk queue_mode=2 irqmode=2 completion_nsec=1000000 hw_queue_depth=1 gb=1"
+
+    def reads():
+        return disk.rates(lambda: disk.device_stat("/dev/nullb0"), 3)[0]
+
+    with disk.prepared(slow, "rmmod null_blk"):
+        colod.start("[latency]\nenabled = false\n" + groups)
+        port = answering.free_port()
+        started = [colod.run("web", answering.command("serve", port, colod.folder / "clock"))]
+        started += [colod.spawn(answering.command("client", port, "read 80 /dev/nullb0")) for _ in range(4)]
+        started += [colod.run("etl", disk.random_reads("/dev/nullb0", 4))]
+        try:
+            until(lambda: colod.events("io.cut"), timeout=60)
+            control = reads()
+            colod.reload(groups)
+            until(lambda: colod.feature("io")["disks"][0]["allowed_ms"] > 5, timeout=120, every=1)
+            settles(lambda: reads() > 1.3 * control, seconds=3, timeout=120)
+        finally:
+            colod.end(*started)
