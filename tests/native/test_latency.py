@@ -100,3 +100,20 @@ def test_trials_stop_for_a_service_that_waits_for_batch_work(colod):
     feature = colod.feature("latency")
     assert (feature["state"], feature["holds"]) == ("degraded", [])
     holds(lambda: kernel.effective_quota(job.pid) > 0.01, seconds=3, every=0.02)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("manner", ["floods", "stalls"])
+def test_a_client_that_misuses_its_connections_gets_no_harmless_job_held(colod, manner):
+    scene = Scene(colod.start(config()))
+    script = {
+        "floods": "while :; do echo 'work 1'; done",  # and never reads a reply
+        "stalls": "while :; do printf work; sleep 0.0$((RANDOM % 9 + 1)); echo ' 1'; read -r _ <&1; done",
+    }[manner]
+    until(lambda: colod.group("web")["latency_p50_us"])
+    for _ in range(4):
+        colod.spawn(["bash", "-c", f"exec >/dev/tcp/127.0.0.1/{scene.port}; {script}"])
+    for _ in range(2):
+        colod.run("etl", SPIN)
+    until(lambda: colod.group("web")["slowdown_range"], timeout=60)
+    holds(lambda: not scene.held(), seconds=25, every=0.5)
