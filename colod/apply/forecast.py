@@ -1,6 +1,5 @@
 """Keeps the forecast's histograms across restarts."""
 
-import os
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +12,7 @@ from colod.control.capacity.forecast import NOTHING, Peaks
 from colod.events import Events
 from colod.model.layout import HostState
 from colod.model.status import Problem
+from colod.storage import replace_file
 from colod.worker import Worker
 
 _CLOSE_SECONDS = 2.0
@@ -59,14 +59,8 @@ class ForecastStore(Backend):
         self._writer.wait(_CLOSE_SECONDS)
 
     def _write(self, file: Path, peaks: Peaks) -> None:
-        draft = file.with_suffix(".new")
         try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with draft.open("wb") as stream:
-                stream.write(msgspec.json.encode(peaks))
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(file)
+            replace_file(file, msgspec.json.encode(peaks), durable=True)
             self._problem = None
         except OSError as error:
             self._problem = f"cannot write {file}: {error.strerror}"

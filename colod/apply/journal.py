@@ -17,6 +17,7 @@ import structlog
 from colod.errors import ColodError
 from colod.host.kernel.boot import boot_id
 from colod.model.layout import Cgroup
+from colod.storage import replace_file
 
 FORMAT_VERSION = 1
 _BLOCK = 1024
@@ -283,13 +284,7 @@ class Journal:
                 return
         if not os.path.isdir(self._folder):
             self._folder.mkdir(mode=0o700, exist_ok=True)
-        draft = file.with_suffix(".new")
-        try:
-            draft.write_bytes(data)
-            os.replace(draft, file)
-        except OSError:
-            draft.unlink(missing_ok=True)
-            raise
+        replace_file(file, data)
 
 
 def _key(record: Record) -> tuple[type[Record], str, str]:

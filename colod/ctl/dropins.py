@@ -13,6 +13,7 @@ from colod.ctl.client import call
 from colod.ctl.views import Reply, table
 from colod.errors import ColodError, UsageError
 from colod.host.systemd.dropins import file_of, installed
+from colod.storage import replace_file
 
 _NAME = re.compile(r"[A-Za-z0-9:_.\\@-]{1,255}")
 
@@ -64,10 +65,7 @@ def _put(file: Path, text: str | None) -> None:
         with suppress(OSError):  # it holds other drop-ins
             file.parent.rmdir()
     else:
-        file.parent.mkdir(exist_ok=True)
-        draft = file.with_suffix(".new")
-        draft.write_text(text)
-        draft.replace(file)
+        replace_file(file, text.encode())
 
 
 def view(reply: Reply) -> list[str]:

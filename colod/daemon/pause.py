@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from colod.events import Events
 from colod.host.kernel.boot import boot_id, uptime
+from colod.storage import replace_file
 
 FORMAT_VERSION = 1
 _JUMP_SECONDS = 1.0
@@ -82,10 +83,7 @@ class Pause:
             if self.state is None:
                 self._file.unlink(missing_ok=True)
             else:
-                self._file.parent.mkdir(parents=True, exist_ok=True)
-                draft = self._file.with_suffix(".new")
-                draft.write_bytes(msgspec.json.encode(self.state))
-                draft.replace(self._file)
+                replace_file(self._file, msgspec.json.encode(self.state))
         except OSError as error:
             log.warning("a restart will not know of this", file=str(self._file), cause=error.strerror)
             return False

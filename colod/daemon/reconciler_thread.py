@@ -229,7 +229,7 @@ class ReconcilerThread:
                 self.failure = None
             except Exception as error:
                 if self.failure is None:
-                    log.exception("housekeeping failed; trying again")
+                    log.exception("cannot keep the groups up to date; trying again")
                 self.failure = str(error) if isinstance(error, ColodError) else type(error).__name__
                 time.sleep(_RETRY_SECONDS)
             self.alive_at = time.monotonic()

@@ -91,7 +91,7 @@ class Reporter:
                 f"the last reload was refused, so an older config is in force: {self.reload_error}"
             )
         if thread.failure:
-            problems.append(f"housekeeping is failing: {thread.failure}")
+            problems.append(f"colod cannot keep its groups up to date: {thread.failure}")
         if thread.feed_problem:
             problems.append(f"{thread.feed_problem}, so match rules run only every few seconds")
         if stuck := thread.matcher.stuck:

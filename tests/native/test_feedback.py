@@ -33,7 +33,8 @@ def test_without_a_signal_the_threshold_is_fixed_and_status_says_why(colod):
 
 
 def test_a_group_sets_its_own_target_at_run_time(colod):
-    config = '[cpu]\nidle = "off"\n[groups.etl]\nqos = "BE"\n[groups.web]\nqos = "LS"\n'
+    # The programs that time requests are loaded later, and by another thread.
+    config = '[latency]\nenabled = false\n[cpu]\nidle = "off"\n[groups.etl]\nqos = "BE"\n[groups.web]\nqos = "LS"\n'
     start_harm(colod.start(config + 'runq_target = "1s"\n'))
     programs = programs_of(colod.process.pid)
     until(lambda: (colod.group("web")["runq_blame"] or {}).get("batch"))

@@ -84,8 +84,8 @@ class LoopCases:
         colod.start(GROUPS).run("web", SLEEP)
         following_probes(colod)
         assert colod.feature("probes")["backend"] == "libbpf"
-        programs = programs_of(colod.process.pid)
+        # While libbpf loads anything, it holds some programs for a moment to try the kernel's features.
+        programs = until(lambda: all(map(in_kernel, held := programs_of(colod.process.pid))) and held)
         assert len(programs) >= 3
-        assert all(map(in_kernel, programs))
         colod.kill()
         until(lambda: not any(map(in_kernel, programs)))

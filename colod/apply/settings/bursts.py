@@ -5,7 +5,6 @@ could not write it. So colod notes a unit's quota before it sets a burst. When t
 burst was in its way, colod gives the burst up and completes the write.
 """
 
-from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -13,6 +12,7 @@ from colod.apply.journal import Journal, JournalError, QuotaRecord, ValueRecord
 from colod.apply.settings.values import Values
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.systemd.bus import BusError, NoSuchUnitError, Systemd
+from colod.host.turns import Turns
 from colod.model.codecs import DEFAULT_PERIOD_US, Quota
 from colod.model.layout import Cgroup
 from colod.model.settings import CPU_BURST, CPU_MAX, UINT64_MAX
@@ -30,7 +30,7 @@ class Bursts:
         self._systemd = systemd
         self._values = values
         self._watched: dict[str, Cgroup] = {}
-        self._turns: deque[Cgroup] = deque()
+        self._turns = Turns[Cgroup]()
 
     def watch(self, cgroups: Iterable[Cgroup]) -> None:
         """Names all that are to have a burst."""
@@ -43,9 +43,8 @@ class Bursts:
     def sync(self) -> None:
         watched, problems = self._watched, []
         dropped = [r.cgroup for r in self._journal.all(QuotaRecord) if r.cgroup.path not in watched]
-        if not self._turns:
-            self._turns.extend(watched.values())
-        in_turn = [self._turns.popleft() for _ in range(min(_UNITS_IN_TURN, len(self._turns)))]
+        self._turns.follow(watched.values())
+        in_turn = self._turns.next(_UNITS_IN_TURN)
         for cgroup in {*dropped, *in_turn, *(c for c in watched.values() if not self.ready(c))}:
             try:
                 self._check(cgroup, cgroup.path in watched)

@@ -1,12 +1,13 @@
 """`oom_score_adj` on each process: the order in which the kernel kills."""
 
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
 from colod.apply.journal import Journal, JournalError, ScoreRecord
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import capabilities, files
+from colod.host.turns import Turns
 from colod.model.layout import Cgroup, lineage
 from colod.model.standing import SERVICE_SCORE
 
@@ -23,7 +24,8 @@ class OomScores:
         self._cgroups = cgroups
         self._journal = journal
         self._wanted: dict[Cgroup, int] = {}
-        self._turns: deque[Cgroup] = deque()
+        self._turns = Turns[Cgroup]()
+        self._new: list[Cgroup] = []
         self._seen: dict[Cgroup, set[int]] = {}
         self._problems: dict[Cgroup, str] = {}
 
@@ -39,11 +41,9 @@ class OomScores:
                 self.restore(record)
         fresh = [cgroup for cgroup, score in self._wanted.items() if before.get(cgroup) != score]
         self._seen = {c: seen for c, seen in self._seen.items() if self._wanted.get(c) == before.get(c)}
-        if not self._turns:
-            self._turns.extend(self._wanted)
-        in_turn = [self._turns.popleft() for _ in range(min(_SWEEPS_IN_TURN, len(self._turns)))]
-        # A job that is still being gathered gains processes in its first moments.
-        self._turns.extendleft(fresh)
+        self._turns.follow(self._wanted)
+        # A job that is still being gathered gains processes in its first moments, so it is swept twice.
+        in_turn, self._new = self._new + self._turns.next(_SWEEPS_IN_TURN), fresh
         problems = {}
         for cgroup in {*fresh, *in_turn, *self._problems} & self._wanted.keys():
             try:

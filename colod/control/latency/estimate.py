@@ -124,7 +124,6 @@ class Estimate(NamedTuple):
     pairs: int
     mean: Effect
     p99: float | None
-    p99_alone: float | None
     bound: tuple[Effect, ...]  # the effects that its budget bounds
     slow_alone: bool  # it misses its target without batch work too
 
@@ -162,4 +161,4 @@ def estimate(pairs: Sequence[Pair], budget: Budget) -> Estimate:
         if alone:
             limit = alone + TAIL_FACTOR * max(budget.slowdown * alone, LEAST_SECONDS)
             bound.append(effect(pairs, Measure(limit), budget, arms))
-    return Estimate(pairs[-1].at, budget, len(pairs), mean, p99, alone, tuple(bound), slow_alone)
+    return Estimate(pairs[-1].at, budget, len(pairs), mean, p99, tuple(bound), slow_alone)

@@ -1,4 +1,4 @@
-"""The part of each housekeeping pass that places groups, and clears their cores of other work."""
+"""The part of each of the reconciler's passes that places groups, and clears their cores of other work."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -6,6 +6,7 @@ import msgspec
 import structlog
 
 from colod.control.cores.placement import Choice
+from colod.storage import replace_file
 
 FORMAT_VERSION = 1
 
@@ -48,10 +49,7 @@ class Store:
             self.problem = f"{self._file} is from a newer colod, so a restart may move groups"
             return
         try:
-            self._file.parent.mkdir(parents=True, exist_ok=True)
-            draft = self._file.with_suffix(".new")
-            draft.write_bytes(msgspec.json.encode(_File(FORMAT_VERSION, self.choices)))
-            draft.replace(self._file)
+            replace_file(self._file, msgspec.json.encode(_File(FORMAT_VERSION, self.choices)))
             self._stored = self.choices
         except OSError as error:
             self.problem = f"cannot write {self._file} ({error.strerror}), so a restart may move groups"

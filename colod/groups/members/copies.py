@@ -4,13 +4,13 @@ Each cgroup that had limits gets a copy between the group and the job, so jobs f
 """
 
 import os
-from collections import deque
 from contextlib import suppress
 
 from colod.apply.journal import JobRecord
 from colod.errors import ColodError
 from colod.groups.drivers.base import Driver
 from colod.groups.members.origins import Inheritance, Origins
+from colod.host.turns import Turns
 from colod.model.layout import Cgroup, copy_name, is_copy, lineage
 from colod.model.restrictions import Restrictions
 from colod.model.settings import CPU_MAX
@@ -25,7 +25,7 @@ class Copies:
         self._driver = driver
         self._origins = origins
         self._applied: dict[str, Restrictions] = {}  # by path
-        self._turns: deque[tuple[tuple[str, str], ...]] = deque()
+        self._turns = Turns[tuple[tuple[str, str], ...]]()
 
     def plan(self, own: Cgroup, inheritance: Inheritance) -> list[Cgroup]:
         """The group's own cgroup, then each copy that a job with this inheritance has above it."""
@@ -54,13 +54,11 @@ class Copies:
         by_origin: dict[tuple[tuple[str, str], ...], list[Cgroup]] = {}
         for record in records:
             by_origin.setdefault(tuple(record.origin.items()), []).append(record.cgroup)
-        if thorough or not self._turns:
-            self._turns = deque(by_origin)
+        self._turns.follow(by_origin)
         problems = []
-        for _ in range(len(self._turns) if thorough else min(_ORIGINS_IN_TURN, len(self._turns))):
-            origin = self._turns.popleft()
+        for origin in by_origin if thorough else self._turns.next(_ORIGINS_IN_TURN):
             try:
-                self._follow(dict(origin), by_origin.get(origin, []), thorough)
+                self._follow(dict(origin), by_origin[origin], thorough)
             except ColodError as error:
                 problems.append(f"cannot give a job the limits of the unit that it came from: {error}")
         return problems
@@ -68,7 +66,7 @@ class Copies:
     def _follow(self, origin: dict[str, str], jobs: list[Cgroup], with_filters: bool) -> None:
         primary = self._driver.cgroups.primary
         read = self._origins.inheritance if with_filters else self._origins.limits
-        shared, own = read(origin) if jobs else ({}, Restrictions())
+        shared, own = read(origin)
         if not primary.has(origin.get(primary.key, "/")):
             return  # what it last had stays in force
         for job in jobs:

@@ -51,7 +51,7 @@ class Monitor:
         self.recent: dict[str, tuple[GroupReading, ...]] = {}  # each group's readings, newest last
         self._counting = counting
         self._groups: dict[str, _Group] = {}
-        self._turns = Turns[str](0)
+        self._turns = Turns[str]()
         self._suspicions: list[Alarm] = []
         self._failures: dict[str, str] = {}
         self._backend: Backend | None = None

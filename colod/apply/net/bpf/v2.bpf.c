@@ -1,8 +1,7 @@
 /* The classifier for hosts with a cgroup v2 tree, where a socket knows the cgroup that it was opened in. */
 
 #include "classifier.h"
-
-#define DEEPEST 16
+#include "../../../host/probes/bpf/ancestors.h"
 
 /* A socket that is older than its process's place: a cookie and 0, or a listener's cgroup and TCP port. */
 struct adoption {
@@ -13,15 +12,13 @@ MAP(cgroups, HASH, u64, u32, 16384, NO_PREALLOC);
 MAP(adopted, HASH, struct adoption, u32, 16384, NO_PREALLOC);
 
 static u64 (*const bpf_get_socket_cookie)(void *skb) = (void *)46;
-static u64 (*const bpf_skb_cgroup_id)(void *skb) = (void *)79;
-static u64 (*const bpf_skb_ancestor_cgroup_id)(void *skb, int level) = (void *)83;
 static void *(*const bpf_tcp_sock)(struct socket *sk) = (void *)96;
 
 INLINE u32 kind_of(struct packet *skb)
 {
 	struct socket *sk = skb->sk;
 	struct adoption key = {};
-	u32 kind = 0, *found;
+	u32 *found;
 
 	if (!sk)
 		return 0;
@@ -33,14 +30,5 @@ INLINE u32 kind_of(struct packet *skb)
 		if ((found = bpf_map_lookup_elem(&adopted, &key)))
 			return *found;
 	}
-	/* Levels count from the host's root, which a cgroup namespace hides, so all are tried. */
-	for (int level = 1; level <= DEEPEST; level++) {
-		u64 id = bpf_skb_ancestor_cgroup_id(skb, level);
-
-		if (!id)
-			break;
-		if ((found = bpf_map_lookup_elem(&cgroups, &id)))
-			kind = *found;
-	}
-	return kind;
+	return by_cgroup(skb, &cgroups, 0);
 }

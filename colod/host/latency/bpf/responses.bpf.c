@@ -4,6 +4,7 @@
  */
 
 #include "../../probes/bpf/base.h"
+#include "../../probes/bpf/ancestors.h"
 
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -30,7 +31,7 @@ typedef unsigned short u16;
 #define POLL_MEMORY 8
 
 enum { LRU_HASH = 9, SK_STORAGE = 24, MMAPABLE = 1 << 10, CREATE = 1 };
-enum { TCP = 6, LISTEN = 10, RST = 4, BUCKETS = 96, DEEPEST = 16, NOBODY = 0xffff };
+enum { TCP = 6, LISTEN = 10, RST = 4, BUCKETS = 96, NOBODY = 0xffff };
 enum { STREAM, POLL, MULTIPLEX, KINDS };
 
 struct socket {
@@ -81,8 +82,6 @@ SOCKET_MAP(noted_at, u64);
 
 static u32 (*const bpf_get_prandom_u32)(void) = (void *)7;
 static long (*const bpf_skb_load_bytes)(const void *skb, u32 at, void *to, u32 size) = (void *)26;
-static u64 (*const bpf_skb_cgroup_id)(void *skb) = (void *)79;
-static u64 (*const bpf_skb_ancestor_cgroup_id)(void *skb, int level) = (void *)83;
 static struct socket *(*const bpf_sk_lookup_tcp)(void *skb, void *tuple, u32 size, u64 netns, u64 flags) = (void *)84;
 static long (*const bpf_sk_release)(void *sk) = (void *)86;
 static struct socket *(*const bpf_sk_fullsock)(struct socket *sk) = (void *)95;
@@ -147,19 +146,9 @@ INLINE u32 *adopter(struct packet *skb, struct socket *sk)
 
 INLINE u32 owner(struct packet *skb, struct socket *sk)
 {
-	u32 service = NOBODY, *found = adopter(skb, sk);
+	u32 *found = adopter(skb, sk);
 
-	if (found)
-		return *found;
-	for (int level = 1; level <= DEEPEST; level++) {
-		u64 id = bpf_skb_ancestor_cgroup_id(skb, level);
-
-		if (!id)
-			break;
-		if ((found = bpf_map_lookup_elem(&cgroups, &id)))
-			service = *found;
-	}
-	return service;
+	return found ? *found : by_cgroup(skb, &cgroups, NOBODY);
 }
 
 /* A running share, in 256ths, of about the last 16 exchanges. */
