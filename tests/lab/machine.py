@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from tests.lab import LabError
 from tests.lab.cache import cached
 from tests.lab.guests import Guest
 from tests.lab.image import image
@@ -21,6 +22,8 @@ from tests.lab.qemu import PROGRAM, Qemu, drive, hardware
 from tests.lab.tools import call
 
 BOOT_SECONDS = 600
+# A boot takes 20 s. Under emulation one has stopped halfway, idle and silent, so a slow first one is made again.
+FIRST_BOOT_SECONDS = 150
 STATUS_MARK = b"\0colod lab: exit status "
 
 # The status follows the output down one pipe, so none is lost, and no process left behind can delay it.
@@ -109,7 +112,7 @@ def _resume(qemu: Qemu) -> None:
 def _booted(guest: Guest, base: Path, arguments: list[str]) -> Path:
     """A directory with the `memory` and the `root.qcow2` of this guest while it waits for a job."""
 
-    def build(target: Path) -> None:
+    def boot(target: Path, seconds: float) -> None:
         print(f"lab: booting guest {guest.name} for the first time", file=sys.stderr, flush=True)
         root = target / "root.qcow2"
         call("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base / "root.img", root)
@@ -117,12 +120,19 @@ def _booted(guest: Guest, base: Path, arguments: list[str]) -> Path:
             drives = drive("root", root, "format=qcow2")
             drives += _other_drives(_blank_drives(stack, "checkout", "spare", "outbox", "venv"))
             qemu = stack.enter_context(Qemu(guest.name, arguments + drives))
-            qemu.wait(lambda: b"ready\n" in qemu.received["job"], BOOT_SECONDS, "booting")
+            qemu.wait(lambda: b"ready\n" in qemu.received["job"], seconds, "booting")
             _ask_monitor(qemu, "migrate_set_parameter max-bandwidth 100G")
             memory = stack.enter_context((target / "memory").open("wb"))
             _ask_monitor(qemu, f'migrate "exec:cat >{_path_of(memory.fileno())}"')
             if "status: completed" not in (answer := _ask_monitor(qemu, "info migrate")):
                 raise qemu.error(f"could not be saved: {answer}")
+
+    def build(target: Path) -> None:
+        try:
+            boot(target, FIRST_BOOT_SECONDS)
+        except LabError as error:
+            print(f"lab: {error}", file=sys.stderr, flush=True)
+            boot(target, BOOT_SECONDS)
 
     # A saved machine fits only the very image that it booted from, and the same emulated hardware.
     lab = [Path(__file__).with_name(name).read_bytes() for name in ("machine.py", "qemu.py")]
