@@ -4,9 +4,11 @@ systemd counts a stop as a success if the main process exits with 0 or dies of S
 unit, so the unit gets a last clean-up command that fails, in a runtime drop-in.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 from colod.apply.journal import FailureRecord, Journal
 from colod.errors import ColodError
@@ -21,9 +23,14 @@ _DROP_IN = """\
 # colod has evicted one run of this unit, and removes this file when that run is over.
 [Service]
 EnvironmentFile=-{environment}
-ExecStopPost=+/bin/sh -c 'test "$$INVOCATION_ID" != {invocation}'
+ExecStopPost=+/bin/sh -c 'test "$$INVOCATION_ID" != {invocation} || exit {status}'
 """
 _ENVIRONMENT = "SERVICE_RESULT=exit-code\n"  # for the unit's own clean-up commands, which run before that one
+
+
+class Run(NamedTuple):
+    invocation: str
+    tolerated: Collection[int]  # `SuccessExitStatus=`, which applies to clean-up commands too
 
 
 class Failures:
@@ -32,16 +39,17 @@ class Failures:
         self._journal = journal
         self._systemd = systemd
 
-    def mark(self, runs: Mapping[Cgroup, str]) -> None:
-        """Takes the invocation id of each service. It blocks while systemd reloads."""
-        for service, invocation in runs.items():
+    def mark(self, runs: Mapping[Cgroup, Run]) -> None:
+        """It blocks while systemd reloads."""
+        for service, (invocation, tolerated) in runs.items():
+            status = next(status for status in count(1) if status not in tolerated)
             self._journal.put(FailureRecord(service, ""))
             drop_in, environment = _files(service)
             try:
                 drop_in.parent.mkdir(exist_ok=True)
                 environment.write_text(_ENVIRONMENT)
                 spelled = str(environment).replace("\\", "\\\\")
-                drop_in.write_text(_DROP_IN.format(environment=spelled, invocation=invocation))
+                drop_in.write_text(_DROP_IN.format(environment=spelled, invocation=invocation, status=status))
             except OSError as error:
                 raise ColodError(f"cannot write {drop_in}: {error.strerror}") from None
         if runs:

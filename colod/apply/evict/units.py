@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from colod.apply.context import Context
+from colod.apply.evict.failures import Run
 from colod.apply.evict.processes import KillSettings, Processes
 from colod.errors import ColodError
 from colod.host.kernel import process
@@ -81,11 +82,19 @@ class UnitStop:
     def _stop(self, units: dict[Cgroup, Facts]) -> None:
         services = {unit: facts for unit, facts in units.items() if facts.get("run")}
         killed = {unit: facts["MainPID"] for unit, facts in services.items() if self._is_killed_first(facts)}
+        runs = {
+            unit: Run(facts["run"], facts["SuccessExitStatus"][0])
+            for unit, facts in services.items()
+            if unit not in killed
+        }
         try:
-            runs = {unit: facts["run"] for unit, facts in services.items() if unit not in killed}
             self._context.actuator.failures.mark(runs)
         except ColodError as error:
             self._say(f"{self._job.name} may be recorded as a success: {error}")
+        # The command that fails a run is a clean-up too, and must be left to end by itself.
+        self._processes.settings |= {
+            unit.path: _settings(units[unit])._replace(cleans_up=True) for unit in runs
+        }
         self._processes.expect_clean_up()
         for unit in units:
             if unit in killed:

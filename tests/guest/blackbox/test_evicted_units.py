@@ -59,7 +59,7 @@ def evict(service, **options):
                     ["Type=notify", "NotifyAccess=all"],
                     False,
                 ),
-                "tolerant": (DIES, ["SuccessExitStatus=SIGKILL SIGTERM"], False),
+                "tolerant": (DIES, ["SuccessExitStatus=1 2 SIGKILL SIGTERM"], False),
                 "leaves-processes": (DIES, ["KillMode=process"], False),
                 "restarts-at-once": (DIES, ["Restart=always", "RestartSec=0"], True),
                 "stubborn": (STUBBORN, ["Restart=on-failure"], False),
