@@ -35,6 +35,8 @@ _UNSET = HOLDS | {
     "blkio.bfq.weight_device": "default 100",
     "pids.max": "max",
 }
+# What systemd writes by itself, for a unit that asks for nothing.
+_SYSTEMDS = {"blkio.bfq.weight_device": "default 136"}
 
 
 def cgroups(prefix):
@@ -65,7 +67,7 @@ def values(paths):
             with suppress(OSError):
                 for name in _UNSET.keys() & os.listdir(f"{mount}{path}"):
                     with open(f"{mount}{path}/{name}", "rb", buffering=0) as file:
-                        if (text := file.read().decode().strip()) != _UNSET[name]:
+                        if (text := file.read().decode().strip()) not in (_UNSET[name], _SYSTEMDS.get(name)):
                             found[path, name] = text
     return found
 

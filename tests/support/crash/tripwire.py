@@ -171,7 +171,7 @@ class Tripwire:
             return codec.tightest(old, new) != old
 
         if self._trap.cut == "net":
-            self._around(Queue, "limit", lambda queue, rate: rate < queue.rate - 8)
+            self._around(Queue, "limit", lambda queue, rate, _: rate < queue.rate - 8)
         else:
             self._around(Channel, "_commit", lowers)
 
