@@ -1,6 +1,6 @@
 """Gives a unit in BE's slice the `CPUQuota=` that cgroup v1 refused because BE's ceiling was lower.
 
-systemd only logs the refusal. The unit would then run with no quota once the ceiling had risen.
+systemd only logs the refusal. The unit would then run with its old quota, or none, once the ceiling had risen.
 """
 
 import time
@@ -21,6 +21,7 @@ class RefusedQuotas:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._units: list[Cgroup] = []
+        self._asked: dict[Cgroup, int] = {}  # what systemd had at the last look
         self._due = 0.0
 
     def complete(self, host: HostState) -> None:
@@ -32,9 +33,13 @@ class RefusedQuotas:
             return
         self._units, self._due = units, time.monotonic() + _LOOK_SECONDS
         values, systemd = self._context.actuator.values, self._context.systemd
+        present = set(units)
+        self._asked = {cgroup: asked for cgroup, asked in self._asked.items() if cgroup in present}
         for cgroup in units:
-            if (own := values.original(CPU_MAX, cgroup.path)) is None or own.runtime is not None:
-                continue
             with suppress(BusError):  # it has ended, or the next look asks again
-                if (asked := systemd.get(cgroup.unit or "", "CPUQuotaPerSecUSec")) != UINT64_MAX:
-                    values.owe(cgroup, CPU_MAX, Quota.of(asked / 1e6, own.period / 1e6))
+                asked = systemd.get(cgroup.unit or "", "CPUQuotaPerSecUSec")
+                changed, self._asked[cgroup] = self._asked.get(cgroup, asked) != asked, asked
+                if asked != UINT64_MAX and (own := values.original(CPU_MAX, cgroup.path)):
+                    quota = Quota.of(asked / 1e6, own.period / 1e6)
+                    if own.runtime is None or (changed and quota != own):
+                        values.owe(cgroup, CPU_MAX, quota)

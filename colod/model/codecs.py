@@ -6,6 +6,7 @@ over several files, the text is theirs, joined by spaces.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from resource import getpagesize
 from typing import Generic, NamedTuple, TypeVar
 
@@ -38,6 +39,10 @@ class Codec(ABC, Generic[V]):
 
     def steps(self, current: str, target: str, v1: bool) -> list[Step]:
         return [Step(0, target, target)]
+
+    def is_among(self, text: str, written: Collection[str], v1: bool) -> bool:
+        """Whether what the kernel shows comes from one of these writes, and not from someone else's."""
+        return text in written
 
 
 class NestedCodec(Codec[V]):
@@ -172,6 +177,11 @@ class Bandwidth(NestedCodec[Quota]):
             return [last]
         # An old runtime over a new period may fit neither parent nor children; no limit always fits.
         return [Step(0, "-1", f"-1 {old_period}"), Step(1, period, f"-1 {period}"), last]
+
+    def is_among(self, text: str, written: Collection[str], v1: bool) -> bool:
+        """On v1 systemd writes the period, then the runtime. If that is refused, the old one stays, in a new period."""
+        runtime = text.split()[0]
+        return text in written or (v1 and runtime != "-1" and runtime in (w.split()[0] for w in written))
 
 
 class CpuSet(NestedCodec[frozenset[int]]):

@@ -90,6 +90,11 @@ def test_a_quota_that_is_half_restored_is_finished(scenes, guest):
     between(scenes, guest, "killed", "restore", "_be.slice/cpu.cfs_quota_us -1")
 
 
+@pytest.mark.guests(full=["v1"])
+def test_so_is_one_that_systemd_has_half_written(scenes, guest):
+    between(scenes, guest, "tighten", "reload", "SetUnitProperties .*_be-etl.*CPUQuota")
+
+
 @pytest.mark.guests(full=["v2", "v1"])
 def test_a_process_that_has_left_its_job_has_nothing_of_it(scenes, guest):
     between(scenes, guest, "release", "reload", "(systemd:|cgroup)/system.slice/lab.service/cgroup.procs")

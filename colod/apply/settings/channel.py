@@ -67,7 +67,8 @@ class Channel:
     def intact(self, record: ValueRecord) -> bool:
         """Whether nobody else has changed the value since colod wrote it."""
         tree = self._cgroups.tree(self.setting.controller)
-        return tree is not None and self._peek(tree, record.cgroup.path) in record.ours
+        text = self._peek(tree, record.cgroup.path) if tree else None
+        return bool(tree and text is not None and self._codec.is_among(text, record.ours, tree.v1))
 
     def original(self, path: str) -> Any:
         """What the setting would be without colod, or None if the cgroup lacks it. It needs no lock."""
@@ -77,7 +78,11 @@ class Channel:
             return None
         # Another thread may have made or undone a change meanwhile.
         for record in (self._journal.get(ValueRecord, path, self._name), before):
-            if record and text in record.ours and record.inode == tree.inode(path):
+            if (
+                record
+                and self._codec.is_among(text, record.ours, tree.v1)
+                and record.inode == tree.inode(path)
+            ):
                 return self._codec.parse(record.original, tree.v1)
         return self._codec.parse(text, tree.v1)
 
@@ -183,7 +188,7 @@ class Channel:
         record = self._journal.get(ValueRecord, path, self._name)
         if self.setting in cpusets.SETS:
             original = cpusets.original(self.setting, tree, cgroup, current, record)
-        elif record and record.inode == inode and current in record.ours:
+        elif record and record.inode == inode and self._codec.is_among(current, record.ours, tree.v1):
             original = record.original
         elif cgroup.owned and not all(want.replaces for want in wants.values()):
             original = self._default(tree, path)

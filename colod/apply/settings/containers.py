@@ -114,7 +114,9 @@ class ContainerCgroups:
                         setting.pick(content, True),
                         self._journal.get(ValueRecord, path, repr(setting)),
                     )
-                    found[repr(setting)] = record.original if record and text in record.ours else text
+                    if record and row.codec.is_among(text, record.ours, True):
+                        text = record.original
+                    found[repr(setting)] = text
         return found
 
     def _put_back(self, paths: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ import pytest
 
 from tests.support import kernel
 from tests.support.engines import Engine, usual_manager
+from tests.support.units import systemctl
 from tests.support.waiting import settles, until
 
 ETL = '[groups.etl]\nqos = "BE"\n'
@@ -61,6 +62,22 @@ def test_a_unit_that_starts_under_a_lower_ceiling_keeps_its_own_quota(pausable, 
     main = units.start("crunch.service", "/bin/sleep 1000", f"Slice={group['slice']}", "CPUQuota=150%")
     service.post("pause")
     settles(lambda: kernel.effective_quota(main) == 1.5)
+
+
+@pytest.mark.guests(full=["v1", "v2"])
+@pytest.mark.parametrize(("first", "last"), [(150, 150), (150, 120), (20, 120)])
+def test_a_quota_that_systemd_writes_under_a_lower_ceiling_holds_afterwards(pausable, units, first, last):
+    service = pausable.use(fixed(30) + ETL + 'units = ["crunch"]\n')
+    service.post("pause")
+    place = f"Slice={service.group('etl')['slice']}"
+    main = units.start("crunch.service", "/bin/sleep 1000", place, f"CPUQuota={first}%")
+    until(lambda: service.group("etl")["job_count"])
+    service.post("resume")
+    until(lambda: kernel.quota(service.group("etl")["cgroup"].rpartition("/")[0]) <= 0.6)
+    systemctl("set-property", "--runtime", "crunch", f"CPUQuota={last}%")
+    systemctl("daemon-reload")
+    service.post("pause")
+    settles(lambda: kernel.effective_quota(main) == last / 100, timeout=60)
 
 
 @pytest.mark.guests(full=["v1"])

@@ -24,6 +24,7 @@ class Round:
         getattr(self, f"_{plan.trap.phase}")()
         colod.ends_with(-signal.SIGKILL)
         assert self._tripwire.trace() is not None, "the kill came before the phase"
+        print(f"Before the kill:\n{colod.said()}Left by it:", *state.left(colod), sep="\n")
         scene.still()
         scene.check_life()
         if plan.meddling:

@@ -72,6 +72,12 @@ def values(paths):
     return found
 
 
+def left(colod):
+    """What a killed daemon has set on its cgroups, and its journal of values. It explains a failure."""
+    found = [f"{path} {name} {text}" for (path, name), text in sorted(values(cgroups(colod.prefix)).items())]
+    return found + [file.read_text().rstrip() for file in Path(f"{colod.socket}.journal").glob("value-*")]
+
+
 def properties(units):
     shown = systemctl("show", "-p", PROPERTIES.replace("DropInPaths,", ""), *units).split("\n\n")
     pairs = (
