@@ -211,7 +211,8 @@ def test_marks_refer_to_memory_outside_huge_pages(colod):
         usable = memory.percent(100) - memory.meminfo("Hugetlb")
         assert usable < memory.percent(60)
         colod.start(config() + "[evict]\nlow_percent = 72\nhigh_percent = 75\n")
-        job = Hog.start(colod, "etl").do("hold", 100)
+        job = Hog.start(colod, "etl").do("hold", 0)
+        job.do("hold", memory.meminfo("MemAvailable") - int(usable * 0.33))
         assert memory.meminfo("MemAvailable") < memory.percent(25)  # over the mark, if huge pages counted
         assert colod.feature("memory")["usable"] // MIB == pytest.approx(usable, abs=2)
         assert kernel.memory_limit(colod.top("etl")) / MIB <= usable * 0.9 + 2

@@ -75,7 +75,6 @@ def test_a_quota_that_systemd_writes_under_a_lower_ceiling_holds_afterwards(paus
     service.post("resume")
     until(lambda: kernel.quota(service.group("etl")["cgroup"].rpartition("/")[0]) <= 0.6)
     systemctl("set-property", "--runtime", "crunch", f"CPUQuota={last}%")
-    systemctl("daemon-reload")
     service.post("pause")
     settles(lambda: kernel.effective_quota(main) == last / 100, timeout=60)
 
