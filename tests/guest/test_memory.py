@@ -162,6 +162,7 @@ def test_a_stalled_job_is_evicted_or_else_released_in_time(colod):
     assert "for 2 s" in event["message"] or "for 3 s" in event["message"]
     assert bystander.alive and not colod.events("memory.release")
 
+    until(lambda: colod.feature("memory")["stalled_for"] == 0)  # or the next stall counts as part of this one
     Hog.start(colod, "kept").do("hold", memory.percent(50), 100)
     assert colod.events("memory.release")
     assert colod.events("evict.spared")[-1]["data"]["cause"] == "exempt"
