@@ -188,6 +188,14 @@ def test_a_fixed_limit_is_one_for_the_whole_group():
     assert list(limits.values()) == [50, 50]
 
 
+@pytest.mark.parametrize("rates", [(20, 10), (30, 10), (20, 20), (10, 10), (22, 10)])
+def test_a_small_shared_limit_is_reached_though_the_kernel_rounds_each_share_down(rates):
+    use = {(path, "8:0"): reads(rate) for path, rate in zip(("/a", "/b"), rates, strict=True)}
+    (limits,) = plan.fixed(IoLimit("8:0", read_iops=40), SDA, ["8:0"], [holder("/a"), holder("/b")], use)
+    assert sum(limit // 10 * 10 for limit in limits.values()) == 40
+    assert sum(limits.values()) <= 42
+
+
 def test_a_limit_that_wobbles_is_not_written_again():
     lane = Lane("/a", "8:0", 2)
     assert [plan.steadied({lane: new}, {lane: 400})[lane] for new in (395, 412, 380, 430)] == [

@@ -152,16 +152,23 @@ def fixed(
             empty = {holder.cgroup.path for holder in group if holder.empty}
             caps, busy = _divide(value, used, empty), [lane for lane, (_, rate) in used.items() if rate]
             if field >= _READS:
-                caps |= {
-                    lane: max(_whole_slices(caps[lane]), min(_BUSY_IOPS, value / len(busy))) for lane in busy
-                }
+                whole = _whole_slices({lane: caps[lane] for lane in busy})
+                caps |= {lane: max(cap, min(_BUSY_IOPS, value / len(busy))) for lane, cap in whole.items()}
             caps = _with_passing(caps, disk)
             yield {lane: min(value, max(_LEAST[field], cap)) for lane, cap in caps.items()}
 
 
-def _whole_slices(iops: float) -> float:
-    """Linux 6.1 rounds a limit down to whole requests in each tenth of a second, so that 19 would mean 10."""
-    return round(iops, -1) if iops % 10 >= 7.5 else iops
+def _whole_slices(shared: Limits) -> Limits:
+    """Linux 6.1 rounds a limit down to whole requests in each tenth of a second, so 26 and 14 would come to 30.
+
+    What would be lost goes to the lanes that are nearest to another request.
+    """
+    whole = {lane: iops // 10 * 10 for lane, iops in shared.items() if iops >= 10}
+    left = sum(shared[lane] - iops for lane, iops in whole.items())
+    for lane in sorted(whole, key=lambda lane: whole[lane] - shared[lane]):
+        given = 10 if left >= 7.5 else max(0.0, left)
+        whole[lane], left = whole[lane] + given, left - given
+    return shared | whole
 
 
 def counting(disk: Disk, paths: Collection[str]) -> Limits:
