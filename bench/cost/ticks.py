@@ -60,5 +60,5 @@ def measure(seconds: int) -> None:
         usual = statistics.median(percentile(turn, 0.99) for turn in each if turn)
         slow = sum(took > SLOW_MS for took in every) / len(every)
         print(
-            f"| {arm} | {percentile(every, 0.5):.3f} | {usual:.2f} | {percentile(every, 0.99):.2f} | {slow:.2%} |"
+            f"| {arm} | {percentile(every, 0.5):.3f} | {usual:.3f} | {percentile(every, 0.99):.3f} | {slow:.2%} |"
         )

@@ -96,6 +96,9 @@ class Programs:
         counts, sums = words[::2], [ns / 1e9 for ns in words[1::2]]
         return Totals(now, sum(counts), sum(sums), _BOUNDS, counts, sums, self.run)
 
+    def no_totals(self, at: float) -> Totals:
+        return Totals(at, 0, 0.0, _BOUNDS, [0] * _BUCKETS, [0.0] * _BUCKETS, self.run)
+
     def sample(self, slot: int, one_in: int) -> None:
         """Has only one request counted in so many, which must be a power of two."""
         self._words[slot * _WORDS] = one_in - 1

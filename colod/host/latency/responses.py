@@ -26,6 +26,7 @@ _NO_V2 = "the kernel can time requests only where cgroup v2 is mounted"
 class _Service:
     def __init__(self, slot: int) -> None:
         self.slot = slot
+        self.empty_since = math.inf  # while it has had no traffic at all
         self.head: list[int] = []
         self.totals: Totals | None = None
         self.window = Window[tuple[Totals, list[int]]]()
@@ -124,8 +125,13 @@ class ResponsesReader(Reader[Timings]):
 def _read(programs: Programs, service: _Service, now: float) -> Timed | None:
     """None for a service that has had no traffic of late."""
     head, totals = programs.head(service.slot), service.totals
+    if not any(head):  # totals for hundreds of such groups would take megabytes
+        service.empty_since = min(service.empty_since, now)
+        return None
     if totals is None or totals.run != programs.run:
         service.window, totals = Window(), programs.totals(service.slot, now)
+        service.window.fill(service.empty_since, now, lambda at: (programs.no_totals(at), [0] * len(head)))
+        service.empty_since = math.inf
     elif head == service.head:
         totals = replace(totals, at=now)
     else:
