@@ -22,7 +22,7 @@ from tests.lab.qemu import PROGRAM, Qemu, drive, hardware
 from tests.lab.tools import call
 
 BOOT_SECONDS = 600
-# A boot takes 20 s. Under emulation one has stopped halfway, idle and silent, so a slow first one is made again.
+# A boot takes about 20 s. Under emulation it can stall, idle and silent, so a slow first one is made again.
 FIRST_BOOT_SECONDS = 150
 STATUS_MARK = b"\0colod lab: exit status "
 
