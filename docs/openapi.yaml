@@ -87,7 +87,52 @@ paths:
       responses:
         "200": { $ref: "#/components/responses/Events" }
         default: { $ref: "#/components/responses/Error" }
+  /v1/promotions:
+    post:
+      operationId: promote
+      summary: Give a BE job ordinary priority; for root
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [job]
+              properties:
+                job: { type: string, minLength: 1, maxLength: 256, description: Its name or one of its PIDs. }
+                seconds: { type: [number, "null"], minimum: 0, description: Null is until it ends; 0 takes it back. }
+      responses:
+        "200":
+          description: The promotion is on record
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [job, group, promoted, until]
+                properties:
+                  job: { type: string }
+                  group: { type: string }
+                  promoted: { type: boolean }
+                  until: { type: [number, "null"] }
+        default: { $ref: "#/components/responses/Error" }
   /v1/jobs:
+    get:
+      operationId: getJobs
+      summary: The batch jobs that wait, run or are held
+      parameters:
+        - { name: all, in: query, description: "Also the last 1,000 that are over.", schema: { type: boolean } }
+      responses:
+        "200":
+          description: Those that are over, then the running ones, then the waiting ones in their order
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [jobs]
+                properties:
+                  jobs: { type: array, items: { $ref: "#/components/schemas/Job" } }
+        default: { $ref: "#/components/responses/Error" }
     post:
       operationId: startJob
       summary: Make a process a job of a group
@@ -111,6 +156,15 @@ paths:
                   maxLength: 128
                   description: The job's label. With pid, it may have only letters, digits, '_' and '.'.
                 program: { type: string, maxLength: 255, description: The name of what the caller is about to run. }
+                memory: { type: [integer, "null"], minimum: 1, description: The bytes for which there must be room. }
+                deadline: { type: [number, "null"], exclusiveMinimum: 0 }
+                retry: { type: [integer, "null"], minimum: 0, maximum: 100, description: It replaces the group's. }
+                wait:
+                  type: boolean
+                  description: The caller understands a reply with waiting or retry. Otherwise a full group is an error.
+                since: { type: [number, "null"], description: From the last reply that had waiting. }
+                attempt: { type: [integer, "null"], minimum: 1, description: The caller has a parent that retries. }
+                held: { type: [integer, "null"], minimum: 1, description: The bytes that the lost attempt held. }
               if: { required: [pid], properties: { pid: { type: integer } } }
               then: { properties: { name: { pattern: "^[A-Za-z0-9_.]+$" } } }
       responses:
@@ -126,6 +180,12 @@ paths:
                   job: { type: [string, "null"] }
                   cgroup: { type: [string, "null"] }
                   evictable: { type: boolean }
+                  waiting: { type: string, description: What it waits for. It has not been moved. }
+                  since: { type: number, description: Its place in the line. }
+                  ask_in: { type: number, description: The seconds after which to ask again. }
+                  retry: { type: integer, description: "It has not been moved: a child is to ask, with attempt." }
+                  deadline: { type: [number, "null"] }
+                  may_promote: { type: boolean, description: Whether the deadline can get it promoted. }
         default: { $ref: "#/components/responses/Error" }
   /v1/evictions:
     get:
@@ -152,6 +212,7 @@ paths:
                 job: { type: string, minLength: 1, maxLength: 256, description: Its name or one of its PIDs. }
                 reason: { type: string, maxLength: 200 }
                 now: { type: boolean, default: false, description: Skip the manager and the grace. }
+                retry: { type: boolean, default: true, description: Whether the job may run again. }
       responses:
         "200":
           description: The eviction has been queued
@@ -512,6 +573,13 @@ components:
         dry_run: { type: boolean }
         paused: { type: boolean }
         paused_until: { type: [number, "null"] }
+        window:
+          type: [object, "null"]
+          description: The window whose values are in force.
+          properties:
+            index: { type: integer }
+            since: { type: number }
+            until: { type: number }
         features:
           type: object
           required: [cpu, memory, io, net, probes, evict, capacity]
@@ -589,6 +657,32 @@ components:
               unit: { type: string }
               started: { type: boolean, description: Whether the timer is. }
               running: { type: boolean, description: Whether the unit is. }
+    Job:
+      type: object
+      required: [job, group, name, user, program, state, reason, since, ended, attempt, cpu_seconds, memory,
+                 memory_asked, allowance, deadline, promotion, pid]
+      properties:
+        job: { type: [string, "null"], description: Null for a caller that waits. }
+        group: { type: string }
+        name: { type: [string, "null"] }
+        user: { type: [string, "null"] }
+        program: { type: [string, "null"] }
+        state: { enum: [waiting, running, held, ended, evicted, killed] }
+        reason: { type: [string, "null"] }
+        since: { type: number, description: "When it started, or began to wait." }
+        ended: { type: [number, "null"] }
+        attempt: { type: integer, minimum: 1 }
+        cpu_seconds: { type: [number, "null"] }
+        memory: { type: [integer, "null"], description: "With swap and without cache; the peak, once it is over." }
+        memory_asked: { type: [integer, "null"] }
+        allowance: { type: [integer, "null"] }
+        deadline: { type: [number, "null"] }
+        promotion:
+          type: [object, "null"]
+          properties:
+            cause: { enum: [manual, lock, deadline] }
+            step: { enum: [1, 2, 3] }
+        pid: { type: [integer, "null"], description: Of a caller that waits. }
     Event:
       type: object
       required: [id, time, kind, message, data, version]

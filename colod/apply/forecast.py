@@ -1,6 +1,5 @@
 """Keeps the forecast's histograms across restarts."""
 
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from colod.control.capacity.forecast import NOTHING, Peaks
 from colod.events import Events
 from colod.model.layout import HostState
 from colod.model.status import Problem
-from colod.storage import replace_file
+from colod.storage import read_or_set_aside, replace_file
 from colod.worker import Worker
 
 _CLOSE_SECONDS = 2.0
@@ -30,21 +29,10 @@ class ForecastStore(Backend):
         self._writer = Worker("forecast")
 
     def load(self) -> Peaks:
-        """A file that cannot be used is set aside, so that the next save does not destroy it."""
-        if self._file is None:
-            return NOTHING
         try:
-            return msgspec.json.decode(self._file.read_bytes(), type=Peaks)
-        except (FileNotFoundError, NotADirectoryError):
-            return NOTHING
-        except (OSError, msgspec.DecodeError, UnicodeError, RecursionError) as error:
-            aside = self._file.with_suffix(".unreadable")
-            with suppress(OSError):
-                self._file.replace(aside)
-            message = (
-                f"cannot use {self._file} ({error}); it is kept as {aside.name}, and the forecast starts anew"
-            )
-            self._events.record("forecast.reset", message, level="warning")
+            return (self._file and read_or_set_aside(self._file, Peaks)) or NOTHING
+        except ValueError as error:
+            self._events.record("forecast.reset", f"{error}, and the forecast starts anew", level="warning")
             return NOTHING
 
     def do(self, host: HostState, action: SaveForecast) -> None:

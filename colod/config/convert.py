@@ -36,17 +36,25 @@ def convert_usable(table: type[T], raw: object) -> tuple[T | None, list[InvalidE
     return _table(table, raw, (), mistakes), mistakes
 
 
-def _table(table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError]) -> T | None:
+def overlay(base: T, raw: object) -> tuple[T | None, list[InvalidError]]:
+    """The same, for keys that replace some of those in `base`. They can add no named table."""
+    mistakes: list[InvalidError] = []
+    return _table(type(base), raw, (), mistakes, base), mistakes
+
+
+def _table(
+    table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError], base: T | None = None
+) -> T | None:
     if not _is_table(raw, path, mistakes):
         return None
-    fields, values, wrong = declared(table), {}, set()
+    fields, values, wrong = declared(table), msgspec.structs.asdict(base) if base else {}, set()
     for name, value in raw.items():
         if name not in fields:
             near = difflib.get_close_matches(name.lower(), fields, n=1)
             hint = f"did you mean {near[0]}?" if near else f"the keys here are {', '.join(fields)}"
             mistakes.append(InvalidError((*path, name), "unknown key", hint))
             wrong.update(near)
-        elif (converted := _value(fields[name], value, (*path, name), mistakes)) is None:
+        elif (converted := _value(fields[name], value, (*path, name), mistakes, values.get(name))) is None:
             wrong.add(name)
         else:
             values[name] = converted
@@ -84,14 +92,14 @@ def _required(table: type[Table]) -> list[str]:
     return [field.name for field in msgspec.structs.fields(table) if field.required]
 
 
-def _value(declaration: Any, raw: object, path: KeyPath, mistakes: list[InvalidError]) -> Any:
+def _value(declaration: Any, raw: object, path: KeyPath, mistakes: list[InvalidError], base: Any) -> Any:
     """None if nothing of it can be used."""
     if get_origin(declaration) is dict:
-        return _named_tables(get_args(declaration)[1], raw, path, mistakes)
+        return _named_tables(get_args(declaration)[1], raw, path, mistakes, base)
     if get_origin(declaration) is tuple:
         return _listed_tables(get_args(declaration)[0], raw, path, mistakes)
     if not isinstance(declaration, Key):
-        return _table(declaration, raw, path, mistakes)
+        return _table(declaration, raw, path, mistakes, base)
     try:
         return _parse(declaration.kind, raw, path)
     except InvalidError as error:
@@ -99,14 +107,20 @@ def _value(declaration: Any, raw: object, path: KeyPath, mistakes: list[InvalidE
         return None
 
 
-def _named_tables(table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError]) -> dict[str, T]:
-    found = {}
+def _named_tables(
+    table: type[T], raw: object, path: KeyPath, mistakes: list[InvalidError], base: dict[str, T] | None
+) -> dict[str, T]:
+    found = dict(base or {})
     for name, value in raw.items() if _is_table(raw, path, mistakes) else ():
         try:
             _check_name(name, (*path, name))
         except InvalidError as error:
             mistakes.append(error)
-        if (entry := _table(table, value, (*path, name), mistakes)) is not None:
+        if base is not None and name not in base:
+            mistakes.append(
+                InvalidError((*path, name), "there is no such table", f"choose from {', '.join(base)}")
+            )
+        elif (entry := _table(table, value, (*path, name), mistakes, found.get(name))) is not None:
             found[name] = entry
     return found
 

@@ -7,6 +7,7 @@ from colod.config import keys, quantities
 from colod.config.burst import FACTOR
 from colod.config.cores import Placement
 from colod.config.cpu import RUNQ_TARGET
+from colod.config.deadline import DEADLINE, Deadline
 from colod.config.evict import COMMAND, GRACE, OnStarvation
 from colod.config.io import IoLimit
 from colod.config.keys import InvalidError, Key, Kind, Table, choice, words
@@ -51,6 +52,8 @@ _PRIORITIES = {
     Qos.LS: (Priority.PROD, Priority.MID),
     Qos.BE: (Priority.BATCH, Priority.MID, Priority.FREE),
 }
+MAX_RETRIES = 100
+_FOR_JOBS = ("max_jobs", "retry", "deadline", "guaranteed_cpu")
 _BE_ONLY = ("cpu_limit", "memory_limit", "tasks_limit", "io_limits")
 _SERVICE_KEYS = ("runq_target", "cpu_burst", "max_slowdown", "latency_target", "latency_from")
 _EVICTION_KEYS = ("evict_order", "evict_exempt", "evict_grace", "evict_hook", "on_starvation")
@@ -163,6 +166,16 @@ class Group(Table, frozen=True):
     on_starvation: Annotated[
         OnStarvation | None, Key(choice(OnStarvation), "BE: replaces evict.on_starvation.")
     ] = None
+    max_jobs: Annotated[
+        int | None, Key(keys.COUNT.within(1, 10000), "BE: with this many jobs, `colodctl run` waits.")
+    ] = None
+    retry: Annotated[
+        int, Key(keys.COUNT.within(0, MAX_RETRIES), "BE: how often a job is run again after it was lost.")
+    ] = 0
+    deadline: Annotated[Deadline | None, Key(DEADLINE, "BE: a job that would end later is promoted.")] = None
+    guaranteed_cpu: Annotated[
+        Amount | None, Key(keys.CPU_AMOUNT, "BE: the CPU that it gets even beside busy services.")
+    ] = None
     manager: Manager = Manager()
 
     @property
@@ -210,6 +223,10 @@ class Group(Table, frozen=True):
                 )
         if self.cpu_limit and self.cpu_limit.value < 0.01:
             raise InvalidError("cpu_limit", "it is too small to run anything", 'use "10m" or more')
+        if self.guaranteed_cpu and 0 < self.guaranteed_cpu.value < 0.01:
+            raise InvalidError("guaranteed_cpu", "it is too small to run anything", 'use "10m" or more')
+        if self.retry and self.manager.user:
+            raise InvalidError("retry", "the group's manager runs its jobs again", "remove the key")
         if self.memory_limit and self.memory_limit.of(2**30) < 2**20:
             raise InvalidError(
                 "memory_limit", "it is too small to run anything", 'add a unit, as in "512MiB"'
@@ -224,6 +241,11 @@ class Group(Table, frozen=True):
             if getattr(self, key):
                 raise InvalidError(
                     key, f"only BE is ever limited, and this group is {self.qos}", "remove the key"
+                )
+        for key in _FOR_JOBS:
+            if getattr(self, key):
+                raise InvalidError(
+                    key, f"it is for batch jobs, and this group is {self.qos}", "remove the key"
                 )
         for key in _EVICTION_KEYS:
             if getattr(self, key):

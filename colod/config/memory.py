@@ -17,6 +17,7 @@ from colod.config.keys import (
 )
 from colod.config.quantities import Amount
 
+USUAL_BACKSTOP = 90.0
 _SHARE = PERCENT.within("0.1%", 100)
 _MARK = PERCENT.within("0.1%", 90)
 
@@ -34,8 +35,12 @@ class Memory(FeatureTable, frozen=True):
     reserve_percent: Annotated[float, Key(_MARK, "What BE's ceiling leaves available.")] = 10.0
     min_percent: Annotated[float, Key(_SHARE, "The floor of BE's ceiling.")] = 5.0
     backstop_percent: Annotated[
-        float, Key(PERCENT.within(5, 100), "The standing hard limit on BE, before memory_min is taken off.")
-    ] = 90.0
+        float,
+        Key(
+            PERCENT.within(5, 100),
+            "The standing hard limit on BE, less memory_min. The default applies only beside a service group.",
+        ),
+    ] = USUAL_BACKSTOP
     default_low: Annotated[
         Amount, Key(MEMORY_AMOUNT, "The standing protection of services with no memory_low or memory_min.")
     ] = Amount(10, percent=True)
@@ -51,8 +56,12 @@ class Memory(FeatureTable, frozen=True):
         int, Key(SIZE.within("4K", "1T"), "So is one that reads back this much lost memory each second.")
     ] = 4 << 20
     max_stall: Annotated[
-        float, Key(DURATION.within("2s", "1h"), "The longest that a job stays stalled under the ceiling.")
+        float, Key(DURATION.within("2s", "1h"), "The longest that a job waits for memory in vain.")
     ] = 30.0
+    max_hold: Annotated[
+        float,
+        Key(DURATION.within("2s", "24h"), "The longest that it waits for one of the working jobs to end."),
+    ] = 600.0
     calm: Annotated[float, Key(DURATION.within("0s", "1h"), "The calm before BE gets memory back.")] = 10.0
     cut_percent: Annotated[
         float, Key(_SHARE, "fssr: how much of BE's use each cut takes while a service is harmed.")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 import tomli
 
 from colod.config import source
-from colod.config.convert import KeyPath, T, convert_usable
+from colod.config.convert import KeyPath, T, convert_usable, overlay
 from colod.config.hooks import unusable_hooks
 from colod.config.keys import ConflictError, InvalidError
 from colod.config.reservations import check_cpus, check_memory
 from colod.config.schema import Config, Daemon
+from colod.config.windows import check_overlaps
 from colod.errors import ConfigError, MistakesError
 
 MAX_DROP_INS = 1000
@@ -51,6 +53,7 @@ def load(
     if config is not None:
         mistakes += _misfits(config, cpus, memory, check)
         mistakes += unusable_hooks(config) if hooks else ()
+        mistakes += _in_windows(config, cpus, memory, check, hooks, {each.key for each in mistakes})
 
     errors = list(unread)
     for mistake in mistakes:
@@ -94,6 +97,28 @@ def _misfits(
             check_memory(config, memory)
     except InvalidError as error:
         yield ConflictError(error.key, str(error), error.hint)
+
+
+def _in_windows(
+    config: Config,
+    cpus: frozenset[int] | None,
+    memory: int | None,
+    check: Callable[[Config], None] | None,
+    hooks: bool,
+    known: set[KeyPath],
+) -> Iterator[InvalidError]:
+    """Checks the config as it is in each window, but for the keys that are `known` to be wrong anyway."""
+    for index, window in enumerate(config.windows):
+        changed, mistakes = overlay(config, window.set)
+        if changed is not None:
+            mistakes += _misfits(changed, cpus, memory, check)
+            mistakes += unusable_hooks(changed) if hooks else ()
+        for each in (each for each in mistakes if each.key not in known):
+            yield ConflictError(("windows", f"[{index}]", "set", *each.key), str(each), each.hint)
+    try:
+        check_overlaps(config.windows, time.time())
+    except InvalidError as error:
+        yield error
 
 
 def load_table(table: type[T], file: Path) -> T:

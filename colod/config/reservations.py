@@ -12,6 +12,7 @@ def check_cpus(config: Config, present: frozenset[int]) -> None:
     if absent := pool - present:
         hint = f"this host has CPUs {format_cpus(present)}"
         raise InvalidError(("node", "cpus"), f"there is no CPU {format_cpus(absent)}", hint)
+    _check_guarantees(config, len(pool))
     named: dict[str, frozenset[int]] = {}
     terms: list[tuple[str, int]] = []
     for name, group in config.groups.items():
@@ -34,6 +35,20 @@ def check_cpus(config: Config, present: frozenset[int]) -> None:
             asked = " + ".join(f"{count} ({owner})" for owner, count in terms)
             cause = f"reservations take {asked} of {len(pool)} CPUs, which leaves no shared pool"
             raise InvalidError(key, cause, f"reserve at most {len(pool) - 1} in all")
+
+
+def _check_guarantees(config: Config, cpus: int) -> None:
+    total = 0.0
+    for name, group in config.groups.items():
+        key, cores = (
+            ("groups", name, "guaranteed_cpu"),
+            group.guaranteed_cpu.of(cpus) if group.guaranteed_cpu else 0,
+        )
+        if group.cpu_limit and cores > group.cpu_limit.of(cpus):
+            raise InvalidError(key, "it is above the group's cpu_limit", "lower it, or raise that")
+        if (total := total + cores) >= cpus:
+            cause = f"guarantees add up to {total:g} of {cpus} cores, which leaves services nothing"
+            raise InvalidError(key, cause, "lower it")
 
 
 def check_memory(config: Config, usable: int) -> None:

@@ -22,6 +22,7 @@ from colod.config.probes import Probes
 from colod.config.quantities import Amount
 from colod.config.resctrl import Resctrl, Share
 from colod.config.vendor import Vendor
+from colod.config.windows import MAX_WINDOWS, Window
 from colod.paths import DEFAULT_SOCKET
 
 MAX_GROUPS = 1000
@@ -95,10 +96,15 @@ class Config(Table, frozen=True):
     metrics: Metrics = Metrics()
     groups: dict[str, Group] = {}
     containers: Containers = Containers()
+    windows: tuple[Window, ...] = ()
 
     def __post_init__(self) -> None:
         if len(self.groups) > MAX_GROUPS:
             raise InvalidError("groups", f"there are {len(self.groups)} groups", f"the limit is {MAX_GROUPS}")
+        if len(self.windows) > MAX_WINDOWS:
+            raise InvalidError(
+                "windows", f"there are {len(self.windows)} windows", f"the limit is {MAX_WINDOWS}"
+            )
         for unit in filter(None, (group.manager.unit for group in self.groups.values())):
             for name, group in self.be_groups().items():
                 if any(fnmatchcase(unit, pattern) for pattern in group.units):

@@ -8,6 +8,7 @@ from colod.control.cores.controller import CoresController
 from colod.control.cpu.controller import CpuController
 from colod.control.evict.controller import EvictController
 from colod.control.io.controller import IoController
+from colod.control.jobs.controller import JobsController
 from colod.control.latency.controller import LatencyController
 from colod.control.limits import LimitsController
 from colod.control.memory.controller import MemoryController
@@ -19,6 +20,7 @@ from colod.core.controller import Controller
 
 CONTROLLERS: list[Controller[Any]] = [
     ProbesController(),
+    JobsController(),
     LatencyController(),
     CoresController(),
     CpuController(),

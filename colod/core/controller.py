@@ -11,8 +11,9 @@ from colod.config import Config
 from colod.config.keys import FeatureTable
 from colod.core.harm import Harm
 from colod.core.holds import NO_HOLDS, Holds
+from colod.core.promotions import Promotion
 from colod.core.snapshot import Needs, Snapshot
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Job
 from colod.model.standing import CgroupControllers, Standing
 from colod.model.status import FeatureStatus
 
@@ -54,6 +55,7 @@ class Decision(msgspec.Struct, Generic[S], frozen=True):
     wake: float = math.inf  # when to be asked again, even if no reading is fresh
     holds: Holds = NO_HOLDS  # for the controllers that come later
     relieved: bool = False  # it has lifted its limits, holds included, to free a service
+    promotions: Mapping[Job, Promotion] = {}  # a change has every later controller asked
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -71,6 +73,7 @@ class Outcome(msgspec.Struct, frozen=True):
     error_at: float = -math.inf
     holds: Holds = NO_HOLDS  # as far as they are applied
     relieved: bool = False
+    promotions: Mapping[Job, Promotion] = {}
 
 
 class Inputs(msgspec.Struct, frozen=True):
@@ -90,6 +93,10 @@ class Inputs(msgspec.Struct, frozen=True):
     @property
     def holds(self) -> Holds:
         return next((each.holds for each in self.outcomes.values() if each.holds is not NO_HOLDS), NO_HOLDS)
+
+    @property
+    def promotions(self) -> Mapping[Job, Promotion]:
+        return next((each.promotions for each in self.outcomes.values() if each.promotions), {})
 
     @property
     def relieved(self) -> bool:

@@ -132,6 +132,7 @@ class Engine:
                 stepped.append(name)
                 needs_changed |= outcomes[name].needs != old.needs
                 holds_changed |= outcomes[name].holds != old.holds
+                everyone |= outcomes[name].promotions != old.promotions
                 actions += [Action(name, what, old.applied) for what in decision.actions]
                 notes += [_worded(note, old.applied) for note in decision.notes]
 
@@ -176,6 +177,7 @@ class Engine:
             old.error_at,
             decision.holds if old.applied else NO_HOLDS,
             decision.relieved,
+            decision.promotions if old.applied else {},
         ), decision
 
     def last_notes(self, host: HostState, now: float) -> list[Note]:

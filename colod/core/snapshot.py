@@ -8,12 +8,13 @@ import msgspec
 from colod.core.readings.cores import CoreUse, Locality, NodeMemory, Pages
 from colod.core.readings.cpu import CpuUse, Quotas
 from colod.core.readings.disks import DiskSample, DiskSurvey
-from colod.core.readings.jobs import Demand, Evictions, JobFigures
+from colod.core.readings.jobs import Demand, Evictions, HeldLock, Holding, JobFigures, Terms
 from colod.core.readings.latency import Suspect, Timings
 from colod.core.readings.links import Hooked, Link, Side, Traffic
 from colod.core.readings.memory import MemoryUse
 from colod.core.readings.probes import Probed
 from colod.core.readings.resctrl import Hardware, ResctrlGroups
+from colod.model.layout import Job
 from colod.model.standing import Deferred
 from colod.model.status import Problem
 
@@ -30,6 +31,7 @@ class Source(StrEnum):
     MEMORY = auto()
     JOBS = auto()
     DEMAND = auto()
+    LOCKS = auto()
     DISK_SURVEY = auto()
     DISKS = auto()
     SLEEPS = auto()
@@ -43,6 +45,8 @@ class Source(StrEnum):
     LOCALITY = auto()
     RESCTRL = auto()
     EVICTIONS = auto()
+    HOLDING = auto()
+    TERMS = auto()
     HOOKED = auto()
     RESCTRL_GROUPS = auto()
     VENDOR_FILES = auto()
@@ -73,6 +77,7 @@ class Snapshot(msgspec.Struct, frozen=True):
     memory: MemoryUse | None = None
     jobs: JobFigures | None = None
     demand: Demand | None = None
+    locks: tuple[HeldLock, ...] | None = None
     disk_survey: DiskSurvey | None = None
     disks: dict[str, DiskSample] | None = None  # those that BE uses, by name
     sleeps: tuple[float, ...] | None = None  # seconds, of each service thread that is in state D
@@ -88,6 +93,8 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     # What the backends and the reconciler report.
     evictions: Evictions | None = None
+    holding: Holding | None = None
+    terms: dict[Job, Terms] | None = None
     hooked: Hooked | None = None
     resctrl_groups: ResctrlGroups | None = None
     # On how many cgroups each is set, and the refusals.

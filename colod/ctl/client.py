@@ -13,7 +13,11 @@ TIMEOUT = 60.0
 MAX_REPLY_BYTES = 256 << 20  # or a false length would be allocated
 
 
-class NotRunningError(ColodError):
+class UnansweredError(ColodError):
+    """colod gave no answer, as during a restart."""
+
+
+class NotRunningError(UnansweredError):
     """Nothing listens on the socket."""
 
 
@@ -41,7 +45,7 @@ def call(
     except (FileNotFoundError, ConnectionRefusedError):
         raise NotRunningError(f"colod is not running on {path}", "start it, or name its --socket") from None
     except BlockingIOError:
-        raise ColodError(f"{path} took no connection within {timeout:g} s", "see colod's log") from None
+        raise UnansweredError(f"{path} took no connection within {timeout:g} s", "see colod's log") from None
     except PermissionError:
         hint = "use sudo, or let this user reach the socket and its folder"
         raise ColodError(f"cannot connect to {path}: permission denied", hint) from None
@@ -53,13 +57,15 @@ def call(
         response = connection.getresponse()
         reply = json.loads(response.read(MAX_REPLY_BYTES))
     except (OSError, ValueError, RecursionError, http.client.HTTPException) as error:
-        raise ColodError(f"no usable answer from {path}: {error}", "see colod's log") from None
+        raise UnansweredError(f"no usable answer from {path}: {error}", "see colod's log") from None
     finally:
         connection.close()
     if response.status == 200:
         return reply
     if not isinstance(reply, dict) or not all(isinstance(reply.get(key), str) for key in ("error", "hint")):
         raise ColodError(f"what answers on {path} is not colod", "check --socket")
+    if response.status == 503:
+        raise UnansweredError(reply["error"], reply["hint"])
     if response.status == 404:
         raise ColodError(f"this colod has no {route.partition('?')[0]}", "restart it if it was upgraded")
     raise (UsageError if response.status == 400 else ColodError)(reply["error"], reply["hint"])

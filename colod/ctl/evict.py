@@ -16,8 +16,8 @@ def events_about(socket: str, job: str, after: int = 0) -> dict[str, Any]:
     return {event["kind"]: event for event in reply["events"]}
 
 
-def evict(socket: str, job: str, reason: str, now: bool) -> dict[str, Any]:
-    reply = call(socket, "POST", "/v1/evictions", {"job": job, "reason": reason, "now": now})
+def evict(socket: str, job: str, reason: str, now: bool, retry: bool) -> dict[str, Any]:
+    reply = call(socket, "POST", "/v1/evictions", {"job": job, "reason": reason, "now": now, "retry": retry})
     if not reply["applied"]:
         raise ColodError(f"{reply['job']} stays, because eviction only observes", "see observe in [evict]")
     while not (end := events_about(socket, reply["job"], reply["after"]).get("evict.end")):

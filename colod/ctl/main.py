@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 from urllib.parse import urlencode
 
 from colod import __version__
-from colod.ctl import dropins, operating, past_commands, topology, views
+from colod.ctl import dropins, jobs, operating, past_commands, topology, views
 from colod.ctl.client import call
-from colod.errors import ColodError, UsageError
+from colod.errors import ColodError
 from colod.paths import DEFAULT_CONFIG, DEFAULT_SOCKET
 from colod.text import printable
 
@@ -68,14 +68,11 @@ def _parser() -> argparse.ArgumentParser:
     events = command("events", "what colod did, and why", _events, views.events)
     events.add_argument("-n", "--limit", type=int, default=100, help="the newest N; default: %(default)s")
     events.add_argument("--kind", default="", help="only kinds that start with this")
-    run = command("run", "run a command in a group", _run)
-    run.add_argument("--group", required=True, metavar="NAME")
-    run.add_argument("--name", dest="label", metavar="NAME", help="what events and reports call the job")
-    run.add_argument("--quiet", action="store_true", help="keep no process to report an eviction")
-    run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    jobs.add_commands(command)
     evict = command("evict", "end a BE job, and wait until it is gone", _evict, lambda end: [end["message"]])
     evict.add_argument("job", metavar="JOB", help="its name, or the PID of one of its processes")
     evict.add_argument("--now", action="store_true", help="kill it without grace")
+    evict.add_argument("--no-retry", action="store_true", help="do not run it again, whatever its retry")
     evict.add_argument("--reason", default="", metavar="TEXT", help="for the event, and the job's user")
     whatif = command(
         "whatif", "the ceiling and capacity for given loads; needs no daemon", _whatif, views.whatif
@@ -110,19 +107,10 @@ def _drop_ins(options: Options) -> Any:
     return dropins.drop_ins(options.socket, options.units, options.install, options.remove)
 
 
-def _run(options: Options) -> None:
-    from colod.ctl.run import run
-
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
-        raise UsageError("there is no command to run", "colodctl run --group NAME -- COMMAND...")
-    run(options.socket, options.group, command, options.quiet, options.label)
-
-
 def _evict(options: Options) -> Any:
     from colod.ctl.evict import evict
 
-    return evict(options.socket, options.job, options.reason, options.now)
+    return evict(options.socket, options.job, options.reason, options.now, not options.no_retry)
 
 
 def _whatif(options: Options) -> Any:

@@ -1,34 +1,77 @@
-"""`colodctl run`: joins a group, then becomes the command."""
+"""`colodctl run`: joins a group when it is its turn, then becomes the command."""
 
 import os
+import re
 import signal
 import sys
+import time
 from contextlib import suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from colod.ctl.client import call
+from colod.ctl.client import UnansweredError, call
 from colod.ctl.watcher import start_watcher
 from colod.text import printable
 
+# A caller that waits outlasts a restart of colod, for this long.
+_AWAY_SECONDS, _RECONNECT_SECONDS = 300.0, 0.5
 
-def run(socket: str, group: str, command: list[str], quiet: bool, name: str | None = None) -> NoReturn:
+Body = dict[str, Any]
+
+
+def run(socket: str, command: list[str], quiet: bool, asked: Body) -> NoReturn:
     """The command replaces this process, so its stdio, signals and exit status need no passing on."""
     watcher = None if quiet else start_watcher(socket)
-    program = printable(os.path.basename(command[0]))[:255]
-    job = call(socket, "POST", "/v1/jobs", {"group": group, "name": name, "program": program})
+    body = asked | {"program": printable(os.path.basename(command[0]))[:255], "wait": True}
+    reply = join(socket, body, quiet)
+    if "retry" in reply:
+        from colod.ctl.retry import supervise
+
+        if watcher is not None:
+            os.close(watcher)
+        supervise(socket, command, quiet, body, reply["retry"])
     # A whole service that is the job has the reason for an eviction in its own journal.
-    if watcher is not None and job["evictable"] and not job["job"].endswith(".service"):
+    if watcher is not None and reply["evictable"] and not reply["job"].endswith(".service"):
         with suppress(OSError):
-            os.write(watcher, job["job"].encode())
+            os.write(watcher, reply["job"].encode())
+    become(command)
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        print(printable(f"colodctl: {text}"), file=sys.stderr, flush=True)
+
+
+def join(socket: str, body: Body, quiet: bool, patient: bool = False) -> Body:
+    """Asks until this process is a job. Unless it is `patient`, colod has to answer the first time."""
+    said, answered_at = "", time.monotonic()
+    while True:
+        try:
+            reply: Body = call(socket, "POST", "/v1/jobs", body)
+        except UnansweredError:
+            if not patient or time.monotonic() - answered_at > _AWAY_SECONDS:
+                raise
+            time.sleep(_RECONNECT_SECONDS)
+            continue
+        if "waiting" not in reply:
+            if body.get("deadline") and reply.get("may_promote") is False and not quiet:
+                say(
+                    f"group {reply['group']} has no deadline of its own, so only root's jobs are promoted for one"
+                )
+            return reply
+        # Its figures change all the time.
+        if (kind := re.split(r"[,;]", reply["waiting"])[0]) != said and not quiet:
+            say(f"waiting for {reply['waiting']}")
+        said, body, patient, answered_at = kind, body | {"since": reply["since"]}, True, time.monotonic()
+        time.sleep(reply["ask_in"])
+
+
+def become(command: list[str]) -> NoReturn:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
         os.execvpe(command[0], command, _environment())
     except (OSError, ValueError) as error:
-        print(
-            printable(f"colodctl: cannot run {command[0]!r}: {getattr(error, 'strerror', error)}"),
-            file=sys.stderr,
-        )
+        say(f"cannot run {command[0]!r}: {getattr(error, 'strerror', error)}")
         sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 

@@ -39,6 +39,8 @@ def status(reply: Reply) -> list[str]:
     ]
     if reply["paused"]:
         lines += pause(reply)
+    if window := reply["window"]:
+        lines += [f"The values of windows[{window['index']}] are in force until {_clock(window['until'])}."]
     features = reply["features"].items()
     if wrong := [*_wrong(reply), *map(_harm, reply["harm"])]:
         lines += ["", *wrong]

@@ -24,6 +24,9 @@ from colod.control.capacity.controller import CapacityController, CapacityState
 from colod.control.cpu.controller import CpuController
 from colod.core.engine import Engine, View
 from colod.core.snapshot import Source
+from colod.daemon.jobs.entry import Entry
+from colod.daemon.jobs.line import Line
+from colod.daemon.jobs.retries import Retries
 from colod.daemon.loop import Loop
 from colod.daemon.parts import Parts
 from colod.daemon.pause import Pause
@@ -32,6 +35,7 @@ from colod.daemon.report import Reporter
 from colod.daemon.routes import evictions
 from colod.daemon.routes.capacity import CapacityRoutes
 from colod.daemon.routes.general import Ranks, routes
+from colod.daemon.routes.jobs import routes as job_routes
 from colod.daemon.routes.managers import manager_routes
 from colod.daemon.routes.topology import topology_route
 from colod.errors import ColodError, ConfigError
@@ -98,12 +102,24 @@ class App:
         recent, capacity = Recent(), CapacityRoutes(context, lambda: loop.view)
         history = self._history = HistoryRecorder(context)
         metrics = Exporter(context, lambda: (self._reporter.status(), capacity.capacity()))
+        ledger, line = parts.ledger, Line(parts.ledger, lambda: loop.view)
+        self._line, retries = line, Retries(context, ledger, line, parts.evict.steps.is_stopping)
+        kills = KillRecorder(context, parts.evict)
         self._recorders = [
-            each.record for each in (recent, history, metrics, capacity, KillRecorder(context, parts.evict))
+            each.record for each in (recent, history, metrics, capacity, kills, ledger, retries)
         ]
         others = {"history": history.status, "containers": containers.status, "metrics": metrics.status}
         self._reporter: Reporter = Reporter(
-            context, self._driver.name, reconciling, loop, parts.backends, others, containers, recent, pause
+            context,
+            self._driver.name,
+            reconciling,
+            loop,
+            parts.backends,
+            others,
+            containers,
+            recent,
+            pause,
+            ledger.store,
         )
 
         explainer = Explainer(context, self._driver, self._reporter.status, recent.cpu, containers.running)
@@ -113,6 +129,14 @@ class App:
             Route("GET", "/v1/drop-ins", lambda _: needed()),
             *manager_routes(context, reconciling, parts.evict),
             *evictions.routes(context, parts.evict, lambda: loop.view),
+            *job_routes(
+                context,
+                ledger,
+                line,
+                Entry(reconciling, line, ledger, lambda: loop.view),
+                retries,
+                lambda: loop.view,
+            ),
             topology_route(lambda: loop.view),
             *(route for each in (explainer, capacity, history, metrics) for route in each.routes()),
         ]
@@ -139,7 +163,13 @@ class App:
             self._server.close()
             self._reconciling.stop(_STOP_SECONDS)
             self._events.record("stop", "stopping")
-            for part in (self._parts.sampler, self._parts.backends, self._containers, self._history):
+            for part in (
+                self._parts.sampler,
+                self._parts.backends,
+                self._containers,
+                self._history,
+                self._parts.ledger,
+            ):
                 part.close()
             self._events.flush(1.0)
 
@@ -148,6 +178,7 @@ class App:
             return  # if that lasts, the watchdog ends the daemon
         now = view.snapshot.time
         if self._loop.ticks == 1:
+            self._line.open()
             self._listen()
             host = self._reconciler.host
             self._events.record(

@@ -7,6 +7,7 @@ from colod.apply.backend import Backends
 from colod.apply.context import Context
 from colod.apply.evict.backend import EvictBackend
 from colod.apply.forecast import ForecastStore
+from colod.apply.holds import HoldBackend
 from colod.apply.net.backend import NetBackend
 from colod.apply.resctrl.backend import ResctrlBackend
 from colod.apply.settings.backend import SettingsBackend
@@ -22,6 +23,7 @@ from colod.host.disks.survey import DiskSurveyReader
 from colod.host.disks.use import DisksReader
 from colod.host.jobs.demand import DemandReader
 from colod.host.jobs.figures import JobsReader
+from colod.host.jobs.locks import LocksReader
 from colod.host.latency.cycles import CyclesReader
 from colod.host.latency.pages import PagesReader
 from colod.host.latency.responses import ResponsesReader
@@ -36,6 +38,7 @@ from colod.host.resctrl import ResctrlReader
 from colod.host.sampler import Sampler
 from colod.model.settings import CPU_MAX
 from colod.model.standing import Deferred
+from colod.record.jobs.ledger import Ledger
 
 
 class Parts:
@@ -53,7 +56,11 @@ class Parts:
         net = NetBackend(context, changed(Source.HOOKED))
         resctrl = ResctrlBackend(context, changed(Source.RESCTRL_GROUPS))
         settings = SettingsBackend(context)
-        self.backends = Backends([self.evict, net, resctrl, self.forecast, settings])
+        holds = HoldBackend(context, self.evict.freezer, changed(Source.HOLDING))
+        self.ledger = Ledger(
+            context, self.evict.steps.identities, lambda: self.evict.report.current, changed(Source.TERMS)
+        )
+        self.backends = Backends([self.evict, holds, net, resctrl, self.forecast, settings])
         self.sampler: Sampler = Sampler(
             {
                 Source.CPU: CpuReader(cgroups, ceiling_quotas),
@@ -65,6 +72,7 @@ class Parts:
                 Source.MEMORY: MemoryReader(cgroups),
                 Source.JOBS: JobsReader(cgroups),
                 Source.DEMAND: DemandReader(cgroups, self.evict.freezer.can_freeze, ceiling_quotas),
+                Source.LOCKS: LocksReader(cgroups),
                 Source.DISK_SURVEY: DiskSurveyReader(cgroups),
                 Source.DISKS: DisksReader(cgroups),
                 Source.SLEEPS: SleepsReader(cgroups),
@@ -78,6 +86,8 @@ class Parts:
                 Source.LOCALITY: LocalityReader(cgroups),
                 Source.RESCTRL: ResctrlReader(),
                 Source.EVICTIONS: Reported(lambda: self.evict.report),
+                Source.HOLDING: Reported(lambda: holds.report),
+                Source.TERMS: Reported(lambda: self.ledger.terms),
                 Source.HOOKED: Reported(net.report),
                 Source.RESCTRL_GROUPS: Reported(lambda: resctrl.report),
                 Source.VENDOR_FILES: Reported(settings.vendor_files),

@@ -1,5 +1,6 @@
 """The thread for all that can block: making cgroups, talking to systemd, moving processes, reloading."""
 
+import math
 import os
 import queue
 import select
@@ -16,6 +17,7 @@ from colod.apply.context import Context
 from colod.config import Config, Qos
 from colod.daemon.pass_schedule import PassSchedule
 from colod.daemon.pause import Pause
+from colod.daemon.windows import Windows
 from colod.errors import ColodError, DeniedError
 from colod.groups.members.admission import admit
 from colod.groups.members.fast_matcher import FastMatcher
@@ -27,7 +29,7 @@ from colod.groups.reconciler import Reconciler
 from colod.host.kernel import process
 from colod.host.kernel.connector import ProcessEvents
 from colod.host.process_facts import resolve_users
-from colod.model.layout import Cgroup, Job, JobKind, is_within
+from colod.model.layout import Cgroup, GroupLayout, Job, JobKind, is_within
 from colod.wakeup import Wakeup
 
 T = TypeVar("T")
@@ -56,7 +58,8 @@ class ReconcilerThread:
         self.reconciler = reconciler
         self._jobs = jobs
         self._pause = pause
-        self._config = reconciler.host.config
+        self.windows = Windows(context.events)
+        self._base = self._config = reconciler.host.config  # the files', and the one in force
         self._feed: ProcessEvents | None = None
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._wakeup = Wakeup()
@@ -103,9 +106,9 @@ class ReconcilerThread:
 
         self.call(check)
 
-    def apply(self, config: Config) -> None:
+    def apply(self, base: Config) -> None:
         """If the new config cannot be put into force, the one before it is again."""
-        before = self._config
+        before, (config, span) = self._config, self.windows.find(base)
         try:
             self._switch_to(config)
         except Exception:
@@ -114,6 +117,17 @@ class ReconcilerThread:
                 with suppress(Exception):  # the next turn tries again
                     self._switch_to(before)
             raise
+        self._base = base
+        self.windows.entered(base, span)
+
+    def _follow_windows(self) -> float:
+        """Returns the seconds until that is due again."""
+        windows = self.windows
+        if not self._base.windows:
+            return math.inf
+        if not windows.seconds_left() and windows.find(self._base)[1] != windows.span:
+            self.apply(self._base)
+        return windows.seconds_left()
 
     def _switch_to(self, config: Config) -> None:
         if self._fast_matcher:
@@ -124,11 +138,8 @@ class ReconcilerThread:
         self._rescan()
         self.look_again()
 
-    def run_job(self, name: str, caller: process.Process, uid: int, label: str, program: str) -> Job | None:
-        """Makes the waiting caller a job of a group, with every standing value in force.
-
-        None if colod only observes, and leaves it where it is.
-        """
+    def entry(self, name: str, caller: process.Process, uid: int) -> tuple[GroupLayout, str, Cgroup | None]:
+        """The group, if the caller may join it; the caller's cgroup; and the service whose main process it is."""
         if self._context.dry_run:
             raise ColodError("this colod is a dry run, and moves no process")
         try:
@@ -138,7 +149,17 @@ class ReconcilerThread:
                 raise DeniedError("a process in a container may not leave it")
             place = self._jobs.place(caller.pid)
             group = admit(self.reconciler.host, name, uid, place, self.uids)
-            service = self.reconciler.adoptions.service_of(caller, place)
+            return group, place, self.reconciler.adoptions.service_of(caller, place)
+        except OSError:
+            raise ColodError("the calling process has ended") from None
+
+    def run_job(self, name: str, caller: process.Process, uid: int, label: str, program: str) -> Job | None:
+        """Makes the waiting caller a job of a group, with every standing value in force.
+
+        None if colod only observes, and leaves it where it is.
+        """
+        try:
+            group, _, service = self.entry(name, caller, uid)
             if service and (job := self._run_in_place(name, service, caller, label)):
                 return job
             if self._config.only_observes and group.own and group.own.unit:
@@ -246,6 +267,7 @@ class ReconcilerThread:
             elif not schedule.skips_pass(now, settled):
                 self._pass(settled=settled)
         self._pause.expire()
+        window_due = self._follow_windows() + time.monotonic()
         if self._feed:
             pids, lost = self._feed.drain()
             if pids:
@@ -255,7 +277,7 @@ class ReconcilerThread:
         may_go_on = self.matcher.work()
         if self.matcher.take_moved():
             schedule.asked = True
-        due = min(schedule.pass_due, schedule.rescan_due)
+        due = min(schedule.pass_due, schedule.rescan_due, window_due)
         timeout = (0.0 if may_go_on else _ALLOWANCE_WAIT) if self.matcher.waiting else due - time.monotonic()
         poll = select.poll()
         poll.register(self._wakeup, select.POLLIN)

@@ -19,6 +19,7 @@ from colod.groups.containers.engines import Containers
 from colod.model.layout import GroupLayout, HostState, Job
 from colod.model.status import FeatureStatus, Problem
 from colod.record.explain.scheduled import scheduled
+from colod.record.jobs.store import Store
 from colod.record.recent import Recent
 from colod.text import printable
 
@@ -40,6 +41,7 @@ class Reporter:
         containers: Containers,
         recent: Recent,
         pause: Pause,
+        jobs: Store,
     ) -> None:
         """`others` are the features that have no controller."""
         self._context = context
@@ -51,12 +53,13 @@ class Reporter:
         self._containers = containers
         self._recent = recent
         self._pause = pause
+        self._jobs = jobs
         self._started = time.monotonic()
         self.reload_error: str | None = None
 
     def status(self) -> dict[str, Any]:
         host, paused = self._reconciler.host, self._pause.state if self._pause.active else None
-        view = self._loop.view
+        view, span = self._loop.view, self._reconciling.windows.span
         states = {
             name: view.status(name, self._obstacles(each.controller, host))
             for name, each in view.outcomes.items()
@@ -74,6 +77,7 @@ class Reporter:
             "dry_run": self._context.dry_run,
             "paused": paused is not None,
             "paused_until": paused.until if paused else None,
+            "window": {"index": span.window, "since": span.start, "until": span.end} if span else None,
             "features": {
                 name: {"state": s.state, "reason": printable(s.reason), "remedy": s.remedy, **s.figures}
                 for name, s in features.items()
@@ -97,7 +101,7 @@ class Reporter:
         if stuck := thread.matcher.stuck:
             problems.append(f"reading the command line hangs for process {', '.join(map(str, stuck))}")
         problems += [problem.cause for problem in self._loop.view.snapshot.failed.values()]
-        return problems + list(filter(None, [self._context.events.problem]))
+        return problems + list(filter(None, [self._context.events.problem, self._jobs.problem]))
 
     def _obstacles(self, controller: Controller[Any], host: HostState) -> list[Problem]:
         """What keeps a feature's decisions from reaching the kernel."""

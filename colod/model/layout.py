@@ -86,6 +86,11 @@ class Layout(msgspec.Struct, frozen=True):
     def has_be_jobs(self) -> bool:
         return any(group.jobs and group.qos is Qos.BE for group in self.groups.values())
 
+    @property
+    def has_services(self) -> bool:
+        """Whether any is running."""
+        return any(group.jobs and group.qos.is_service for group in self.groups.values())
+
     def be_tops(self) -> list[Cgroup]:
         """Cgroups that do not overlap, and together hold all of BE."""
         return _tops(self.be, self.be_groups())

@@ -100,7 +100,13 @@ class KillRecorder:
         what = "a process" if count == 1 else f"{count} processes"
         message = f"the kernel's OOM killer ended {what} of {in_words(job, identity)}"
         self._context.events.record(
-            "job.oom", message, level="warning", **fields(job, identity), cgroup=job.cgroup.path, count=count
+            "job.oom",
+            message,
+            level="warning",
+            **fields(job, identity),
+            cgroup=job.cgroup.path,
+            count=count,
+            memory=self._sizes.get(job),
         )
         tell_units(self._context, job, message)
 

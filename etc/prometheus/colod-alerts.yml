@@ -79,6 +79,13 @@ groups:
           summary: A batch job on {{ $labels.instance }} was ended before it had finished
           description: Its group is "{{ $labels.group }}". `colodctl events --kind evict` or `--kind job.oom` names it.
 
+      - alert: ColodJobMayBeLate
+        expr: max_over_time(colod_group_jobs_at_risk[5m]) > 0 or colod_group_jobs_late > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A job of {{ $labels.group }} on {{ $labels.instance }} may miss its deadline, or has
+          description: "`colodctl jobs` names it, and says how far it has been promoted."
+
       - alert: ColodEvictsOften
         expr: sum without (trigger) (increase(colod_evictions_total{trigger!="manual"}[1h])) > 5
         labels: {severity: warning}

@@ -272,3 +272,21 @@ def test_the_parent_that_status_prints_works_whatever_colod_does(colod, engine, 
     until(lambda: not any(file.read_text() for file in kernel.directory("", home).rglob("cgroup.procs")), 90)
     assert colod.stop() == 0
     until(lambda: not systemctl("list-units", "--plain", "--no-legend", f"{colod.prefix}*"))
+
+
+@pytest.mark.guests(full=["v2"])
+@engines("docker", "podman")
+def test_an_evicted_container_is_started_again_if_its_group_asks_for_that(colod, engine):
+    colod.start(GROUPS + 'retry = 1\nevict_grace = "1s"\n')
+    container = engine.run("again", BATCH)
+    for attempt in (1, 2):
+        until(
+            lambda n=attempt: (
+                [(j["attempt"], j["state"]) for j in colod.get("jobs")["jobs"]] == [(n, "running")]
+            ),
+            90,
+        )
+        assert container.state()["Running"]
+        colod.post("evictions", job="again")
+    until(lambda: len(colod.events("evict.end")) == 2)
+    settles(lambda: not container.state()["Running"], seconds=8)

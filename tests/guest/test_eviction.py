@@ -44,6 +44,7 @@ def test_jobs_go_one_at_a_time_in_order_and_only_if_that_helps(colod):
     groups = be("free", 'priority = "free"') + be("late", "evict_order = 5") + be("early")
     groups += be("mid", 'priority = "mid"') + be("kept", 'priority = "free"', "evict_exempt = true")
     colod.start(BASE + groups + MARKS + "observe = true\n")
+    colod.run("web", SLEEP)
     tiny, unclaimed = colod.run("free", SLEEP), Hog.start(colod)
     jobs = {
         name: Hog.start(colod, name).tell("hold", 70) for name in ("kept", "mid", "late", "early", "free")

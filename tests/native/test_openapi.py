@@ -109,6 +109,8 @@ def test_the_file_has_every_route_and_every_reply_fits_it(colod):  # noqa: F811
         if method == "GET" and not request_schema(operation)["required"]:
             client.call(method, path)
     client.call("GET", "/v1/explain", target="etl", kind="group")
+    client.call("POST", "/v1/promotions", job=job, seconds=60)
+    until(lambda: client.call("GET", "/v1/jobs")["jobs"][0]["promotion"])
     client.call("POST", "/v1/evictions", job=job, reason="a test", now=False)
     notice = until(lambda: client.call("GET", "/v1/manager", group="etl")["notice"])
     client.call("POST", "/v1/manager/claim", group="etl", notice=notice["id"], seconds=0)

@@ -15,6 +15,11 @@ HOG = [sys.executable, "-I", "-S", str(Path(__file__).with_name("hog.py"))]
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
 
 
+def scripted(*steps):
+    """The command for a job that takes these steps of `scripted.py`."""
+    return [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted.py")), *steps]
+
+
 class Hog:
     """A running `hog.py`."""
 

@@ -29,12 +29,14 @@ tests:
       - {series: 'colod_evictions_total{instance="well", trigger="manual"}', values: 0x100 1x200}
       - {series: 'colod_events_total{instance="sick", kind="memory.oom"}', values: 0x290 1x10}
       - {series: 'colod_events_total{instance="well", kind="memory.oom"}', values: 1x300}
+      - {series: 'colod_group_jobs_at_risk{instance="sick", group="etl", qos="BE"}', values: 0x297 1x1 0x1}
+      - {series: 'colod_group_jobs_at_risk{instance="well", group="etl", qos="BE"}', values: 1x200 0x100}
       - {series: 'colod_drift_repairs_total{instance="sick", setting="cpu.max"}', values: 0+60x300}
       - {series: 'colod_drift_repairs_total{instance="well", setting="cpu.max"}', values: 0+1x300}
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 5h
-        exp_samples: [{labels: '{instance="sick"}', value: 12}]
+        exp_samples: [{labels: '{instance="sick"}', value: 13}]
 
   # One lost job is enough, however it was lost.
   - interval: 1m

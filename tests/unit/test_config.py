@@ -181,4 +181,4 @@ def test_the_example_is_valid_and_its_comments_show_the_defaults(read_config):
     assert load(EXAMPLE).groups["batch"].qos is Qos.BE
     config = read_config(re.sub(r"(?m)^# (?=\[|\w+ = )", "", EXAMPLE.read_text()))
     assert len(config.groups) > 2
-    assert config == Config(groups=config.groups)
+    assert config == Config(groups=config.groups, windows=config.windows)

@@ -10,8 +10,7 @@ from colod.config import Config
 from colod.config.evict import Evict
 from colod.control.evict import needs, starvation
 from colod.control.evict.choice import Candidate, choose
-from colod.control.evict.needs import Trigger, Watch
-from colod.control.memory.ceiling import Strain
+from colod.control.evict.needs import Pressure, Trigger, Watch
 from colod.core.readings.jobs import Demand
 from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
 
@@ -51,11 +50,23 @@ def test_when_the_low_mark_is_out_of_reach_jobs_go_only_down_to_the_high_one():
     assert choose(jobs[1:], 38, least=-2) is None
 
 
-@pytest.mark.parametrize(("available", "trigger"), [(690, None), (100, Trigger.JOB_STALL)])
-def test_a_stalled_job_goes_only_if_there_is_no_room(available, trigger):
+@pytest.mark.parametrize(
+    ("available", "pressure", "trigger"),
+    [
+        (20, Pressure("web"), Trigger.WATERMARK),
+        (20, Pressure("web", pageable=30), Trigger.WATERMARK),
+        (20, Pressure("web", pageable=300), None),
+        (20, Pressure(None), None),
+        (20, Pressure(None, stuck_for=15.0), Trigger.JOB_STALL),
+    ],
+)
+def test_a_job_goes_only_for_a_service_that_swap_cannot_save_or_at_the_end_of_its_wait(
+    available, pressure, trigger
+):
     sample = MemoryUse(100.0, 1000, available, be={"/be": CgroupMemory(110)})
-    need = needs.memory_need(Watch(), Config(), sample, Strain(80.0, 100.0), -math.inf)
+    need = needs.memory_need(Watch(over=True), Config(), sample, pressure, -math.inf)
     assert (need and need.trigger) == trigger
+    assert need is None or need.figures["service"] == pressure.service
 
 
 @given(
@@ -75,7 +86,7 @@ def follow(samples, since=-math.inf):
     state = Watch()
     for sample in samples:
         state = needs.watch(state, Config(), sample)
-        yield needs.memory_need(state, Config(), sample, Strain(), since)
+        yield needs.memory_need(state, Config(), sample, Pressure("web"), since)
 
 
 def test_eviction_runs_from_the_high_mark_down_to_the_low_one():

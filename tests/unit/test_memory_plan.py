@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from colod.config import Qos, load
 from colod.config.memory import Memory, Strategy
 from colod.control.memory.ceiling import Level
-from colod.control.memory.plan import MemoryPlan, cold_cache, divide, plan
+from colod.control.memory.plan import Circumstances, MemoryPlan, cold_cache, divide, plan
 from colod.control.memory.protection import moving_wants, protect
 from colod.core.readings.memory import CgroupMemory, MemoryUse, Shortfall
 from colod.errors import ConfigError
@@ -40,11 +40,12 @@ class Loop:
     def __init__(self, config, v1=False):
         self.config, self.v1, self.plan, self.time = config, v1, MemoryPlan(), 0.0
 
-    def run(self, seconds=0.2, **load):
+    def run(self, seconds=0.2, holding=False, services=True, **load):
         """Returns BE's limit in MiB."""
+        given = Circumstances(self.v1, services=services, holding=holding)
         for _ in range(round(seconds / 0.2)):
             self.time += 0.2
-            self.plan = plan(self.plan, self.config, sample(self.time, **load), self.v1)
+            self.plan = plan(self.plan, self.config, sample(self.time, **load), given)
         limit = (self.plan.limits if self.v1 else self.plan.highs).get("/be")
         return limit and round(limit / MIB)
 
@@ -71,33 +72,33 @@ def test_a_harmed_service_cuts_from_actual_use_until_be_refaults():
     assert loop.run(30, cache=170, harm=HARM) == 110
 
 
-def test_a_cut_stops_at_anonymous_memory_unless_there_is_swap_and_never_follows_a_leak():
+def test_a_cut_stops_at_anonymous_memory_and_stalls_no_job():
     loop = Loop(FSSR)
     loop.run(anon=400)
     assert loop.run(others=580, anon=400) == 410
-    assert loop.run(others=540, anon=440) == 410
-    assert loop.run(others=580, anon=400, swap=500) == 320
+    assert loop.run(others=540, anon=440) == 450 and loop.plan.ceiling.limit == 410 * MIB
+    assert loop.run(others=580, anon=400, swap=500) == 410 and loop.plan.ceiling.limit == 320 * MIB
 
 
 @pytest.mark.parametrize("config", [FSSR, DYNLEVEL])
-def test_a_stalled_job_is_released_in_time(config):
-    loop, stalled = Loop(config), {"others": 200, "anon": 715, "stall": 0.9}
-    assert loop.run(anon=650) == 700
-    assert loop.run(29, **stalled) == 700
-    assert loop.run(1.6, **stalled) is None
-    assert loop.run(31, others=200, anon=715) == 725
+def test_a_ceiling_under_which_be_thrashes_is_lifted_in_time_but_not_for_a_held_job(config):
+    loop, thrashing = Loop(config), {"cache": 600, "stall": 0.9, "refaults": 90 * MIB, "thrash": 90 * MIB}
+    assert loop.run(29, **thrashing) == 700
+    assert loop.run(1.6, **thrashing) is None
+    assert loop.run(31, cache=600)
+    assert loop.run(90, anon=700, holding=True) and loop.plan.strain.released_until < 70
 
 
 def test_a_job_stalled_by_slow_recovery_gets_the_room_that_there_is():
     loop = Loop(FSSR)
     assert loop.run() and loop.run(others=700) == 200
-    assert loop.run(2.4, anon=210, stall=0.9) == 700
+    assert loop.run(2.4, anon=210, holding=True) == 700
 
 
 def test_a_job_may_grow_into_its_room_while_a_service_is_harmed():
     loop = Loop(FSSR)
     assert loop.run(5, harm=HARM) < 120
-    assert loop.run(3, anon=130, harm=HARM) > 130
+    assert loop.run(3, anon=130, harm=HARM, holding=True) > 150
 
 
 def test_streaming_at_the_ceiling_is_no_stall_but_thrashing_is():
@@ -139,7 +140,7 @@ def test_none_sets_nothing_and_reclaims_nothing():
 def test_cold_cache_goes_only_while_little_is_free_and_be_does_not_miss_it():
     def taken(**load):
         now = sample(0, **load)
-        return cold_cache(plan(MemoryPlan(), FSSR, now, False), FSSR, now)
+        return cold_cache(plan(MemoryPlan(), FSSR, now, Circumstances()), FSSR, now)
 
     assert taken(cache=400) == taken(cache=600, refaults=9 * MIB) == taken(others=790, cache=5) == {}
     assert taken(cache=600) == {"/be": 20 * MIB}
@@ -151,6 +152,7 @@ def test_v1s_hard_limit_takes_cache_but_stays_above_anonymous_memory():
     assert loop.run(others=680, anon=300) == 350
     assert loop.run(anon=300) == 500
     assert not loop.plan.highs
+    assert loop.run(anon=300, services=False) is None
 
 
 @given(

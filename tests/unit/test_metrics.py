@@ -66,7 +66,7 @@ def test_any_name_stays_a_label():
 
 def test_every_alert_fires_on_its_cause_and_on_nothing_else():
     promtool("test", "rules", Path(__file__).with_name("alerts.yml"))
-    assert RULES.read_text().count("- alert:") == 12
+    assert RULES.read_text().count("- alert:") == 13
 
 
 def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist():

@@ -74,11 +74,11 @@ class EvictBackend(Backend):
             verb = "evict" if isinstance(action, End) else "freeze"
             self._worker.submit(partial(self._would, verb, host, action.victim, action.need), ("would", verb))
 
-    def by_hand(self, host: HostState, job: Job, reason: str, at_once: bool, applied: bool) -> None:
+    def by_hand(self, host: HostState, job: Job, need: Need, at_once: bool, applied: bool) -> None:
         """For the socket's thread."""
 
         def evict() -> None:
-            victim, need = measured(self._context.cgroups, host.config, job), Need(Trigger.MANUAL, reason)
+            victim = measured(self._context.cgroups, host.config, job)
             if applied:
                 self._evict(host, victim, need, False, at_once)
             else:

@@ -34,7 +34,12 @@ class Stop:
         self._kill_at = time.monotonic() + grace
         self._called_off = called_off
         self._say = say
-        threading.Thread(target=self._insist, name="stop container", daemon=True).start()
+        self._thread = threading.Thread(target=self._insist, name="stop container", daemon=True)
+        self._thread.start()
+
+    @property
+    def over(self) -> bool:
+        return not self._thread.is_alive()
 
     def _insist(self) -> None:
         name, until, found_dead = self._container.job_name, self._kill_at + _INSIST_SECONDS, False

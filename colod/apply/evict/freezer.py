@@ -65,6 +65,13 @@ class Freezer:
                 tree, switch = found
                 tree.write(cgroup.path, switch.file, switch.thawed)
 
+    def thawing(self, cgroup: Cgroup) -> list[tuple[str, str]]:
+        """The file and the text that would thaw it."""
+        if (found := self._where(cgroup)) is None:
+            return []
+        tree, switch = found
+        return [(f"{tree.directory(cgroup.path)}/{switch.file}", switch.thawed)]
+
     def thaw_all(self) -> None:
         for record in self._journal.all(FreezeRecord):
             self.thaw(record.cgroup)

@@ -56,7 +56,7 @@ class Identities:
     def of(self, job: Job, parts: tuple[Job, ...] = ()) -> Identity:
         """As it is now, or else as it was last seen."""
         before = self._known.get(job, Identity())
-        found = self._read(job, parts)
+        found = self.read(job, parts)
         self._known[job] = (
             before if found.provisional and (found.pid is None or not before.provisional) else found
         )
@@ -69,7 +69,7 @@ class Identities:
         for job in set(self._known) - jobs:
             self._known.pop(job, None)
 
-    def _read(self, job: Job, parts: tuple[Job, ...]) -> Identity:
+    def read(self, job: Job, parts: tuple[Job, ...] = ()) -> Identity:
         primary, found = self._context.cgroups.primary, []
         for pid in [pid for each in (job, *parts) for pid in primary.pids(each.cgroup.path)][:_MOST_READ]:
             with suppress(OSError):

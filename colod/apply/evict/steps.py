@@ -38,6 +38,7 @@ _BUS_SECONDS, _BUS_CRITICAL_SECONDS = 5.0, 0.5
 # After this long, the next eviction may start though a killed job still holds memory.
 _SETTLE_SECONDS = 10.0
 _PIDS_LISTED = 32
+_FULL_PERCENT = 99.9
 _FOR_HOOKS = ("job", "group", "name", "user", "program", "cgroup", "trigger", "reason")
 
 
@@ -96,6 +97,7 @@ class Steps:
         self._freezer = freezer
         self._signals = Signals(context.cgroups)
         self.identities = Identities(context)
+        self._stops: dict[str, Stop] = {}  # by container; replaced whole
 
     def identify(self, job: Job) -> Identity:
         return self.identities.of(job, self._parts(job))
@@ -105,6 +107,10 @@ class Steps:
 
     def running(self, job: Job) -> bool:
         return bool(self._signals.members(job.cgroup))
+
+    def is_stopping(self, container: str) -> bool:
+        """Whether an engine is still being asked to stop the container with this id."""
+        return (stop := self._stops.get(container)) is not None and not stop.over
 
     def called_off(self, need: Need) -> bool:
         return self.stopping.is_set() or (self.held_back and need.trigger is not Trigger.MANUAL)
@@ -124,7 +130,7 @@ class Steps:
                     self._context.journal.put(replace(record, part_of_run=0))
 
         def hurry() -> bool:
-            return at_once or critical(config)
+            return at_once or critical(config, need)
 
         message = f"evicting {in_words(job, identity)}, which holds {size_text(held)}: {need.reason}"
         pids = processes.members()[:_PIDS_LISTED]
@@ -137,7 +143,7 @@ class Steps:
         if not self.called_off(need):
             for cgroup in processes.cgroups:
                 self._freezer.force_thaw(cgroup)
-            by_systemd = self._stop_units(job, processes, config, at_once)
+            by_systemd = self._stop_units(job, processes, lambda: critical(config, need), at_once)
             stop = self._stop_container(job, need, config, grace, hurry)
             by_engine = bool(stop and stop.taken)
             if not (hurry() and processes.may_be_killed):
@@ -170,6 +176,10 @@ class Steps:
                 killed,
                 by_engine=by_engine,
             ),
+            # It may have finished by itself before any of that.
+            retry=need.retry
+            and not processes.members()
+            and bool(termed or killed or by_systemd or by_engine),
         )
         return processes.may_be_killed
 
@@ -212,7 +222,9 @@ class Steps:
         hook = start_hook(command, environment | {"COLOD_GRACE": f"{grace:g}"}, timeout, failed)
         self._wait(timeout, lambda: hurry() or self.called_off(need) or not hook.is_alive())
 
-    def _stop_units(self, job: Job, processes: Processes, config: Config, at_once: bool) -> bool:
+    def _stop_units(
+        self, job: Job, processes: Processes, is_critical: Callable[[], bool], at_once: bool
+    ) -> bool:
         """Tells whether systemd took a request to stop the job."""
         if not (job.cgroup.unit and processes.members()):
             return False
@@ -220,11 +232,11 @@ class Steps:
         def say(message: str) -> None:
             self._context.events.record("evict.unit", message, level="warning", job=job.name, group=job.group)
 
-        stop = UnitStop(self._context, job, processes, at_once, critical(config), say)
+        stop = UnitStop(self._context, job, processes, at_once, is_critical(), say)
         stop.done.wait(_BUS_CRITICAL_SECONDS)
-        self._wait(_BUS_SECONDS, lambda: critical(config) or stop.answered or stop.done.is_set())
+        self._wait(_BUS_SECONDS, lambda: is_critical() or stop.answered or stop.done.is_set())
         if stop.answered:
-            self._wait(TIMEOUT, lambda: critical(config) or stop.done.is_set())
+            self._wait(TIMEOUT, lambda: is_critical() or stop.done.is_set())
         return stop.taken
 
     def _stop_container(
@@ -252,6 +264,7 @@ class Steps:
 
         inside = not fits(config, container)  # it is a job only by its --cgroup-parent
         stop = Stop(container, 0.0 if hurry() else grace, config.containers.timeout, called_off, say)
+        self._stops = {key: each for key, each in self._stops.items() if not each.over} | {container.id: stop}
         self._wait(_BUS_CRITICAL_SECONDS, lambda: stop.failed or not self.running(job))
         self._wait(_BUS_SECONDS, lambda: hurry() or stop.taken or stop.failed)
         return stop
@@ -280,8 +293,11 @@ class Steps:
                 return
 
 
-def critical(config: Config) -> bool:
+def critical(config: Config, need: Need | None = None) -> bool:
+    """Where no service is at stake, a job that goes for its own growth gets its grace until nothing is left."""
     if not config.memory.acts:
         return False
-    info = memory.meminfo()
-    return used_percent(info.usable, info.available) >= config.evict.critical_percent
+    info, mark = memory.meminfo(), config.evict.critical_percent
+    if need and need.trigger is Trigger.JOB_STALL and not need.figures.get("service"):
+        mark = max(mark, _FULL_PERCENT)
+    return used_percent(info.usable, info.available) >= mark

@@ -14,7 +14,8 @@ from colod.apply.settings.guard import Guard
 from colod.apply.tasks.cookies import Cookies
 from colod.apply.tasks.masks import Masks
 from colod.apply.tasks.system_cpuset import SystemCpuset
-from colod.control.memory.controller import Reclaim
+from colod.control.cpu.boost import BOOST
+from colod.control.memory.actions import ALLOWANCE, Reclaim
 from colod.core.holds import HOLD, TRIAL
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.systemd.bus import Systemd
@@ -47,7 +48,7 @@ class SettingsBackend(Backend):
                 want for want in desired if want.setting is not CPU_BURST or self._bursts.ready(want.cgroup)
             ]
             self._bursting, self._waiting, desired = feature, desired if ready != desired else (), ready
-        brief = [want for want in desired if want.reason in (TRIAL, HOLD)]
+        brief = [want for want in desired if want.reason in (TRIAL, HOLD, ALLOWANCE, BOOST)]
         if not (brief or self._guarded.get(feature)):
             self._values.want(feature, desired)
             return

@@ -17,7 +17,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree, is_gone
 from colod.model.codecs import NestedCodec, Step
 from colod.model.layout import Cgroup, lineage
-from colod.model.settings import CPUSET, Setting, Want
+from colod.model.settings import CPU_IDLE, CPU_WEIGHT, CPUSET, Setting, Want
 
 STANDING = "standing"
 # Between choosing a change and writing it, the journal is written.
@@ -39,6 +39,10 @@ class _Change:
 
 def _differs(a: Want, b: Want) -> bool:
     return a[:3] != b[:3] or a.replaces != b.replaces
+
+
+def _is_idle(tree: Tree, path: str) -> bool:
+    return tree.has(path, CPU_IDLE.name) and tree.read(path, CPU_IDLE.name) == "1"
 
 
 class Channel:
@@ -184,6 +188,11 @@ class Channel:
         cgroup = next((want.cgroup for want in wants.values()), None) or self._held.get(path)
         if cgroup is None:
             return None
+        if self.setting is CPU_WEIGHT and _is_idle(tree, path) and all(w.overrides for w in wants.values()):
+            # An idle cgroup takes no weight, and has the default when it stops being idle.
+            self.shown.pop(path, None)
+            self._forget(path)
+            return None
         current, inode = self._read(tree, path), tree.inode(path)
         record = self._journal.get(ValueRecord, path, self._name)
         if self.setting in cpusets.SETS:
@@ -203,14 +212,15 @@ class Channel:
         if self.shown.pop(path, current) != current and count and wants:
             self.repairs += 1
             self.drifted.add(path)
-        values = [want.value for want in wants.values()]
+        overridden = any(want.overrides for want in wants.values())
+        values = [want.value for source, want in wants.items() if not (overridden and source == STANDING)]
         replaced = any(want.replaces for want in wants.values())
-        if not (cgroup.owned or replaced) and original != self._default(tree, path):
+        if not (cgroup.owned or replaced or overridden) and original != self._default(tree, path):
             values.insert(0, self._codec.parse(original, tree.v1))
         target = self._codec.format(reduce(self._codec.tightest, values), tree.v1) if wants else original
         stays = STANDING in wants and cgroup.owned and cgroup.be
         standing = self._codec.format(wants[STANDING].value, tree.v1) if stays else None
-        finished = not wants or target == original
+        finished = not wants or (target == original and not (overridden and standing))
         return _Change(cgroup, inode, original, current, target, standing, finished)
 
     def _uninherited(self, path: str, current: str) -> str:
@@ -260,6 +270,8 @@ class Channel:
 
     def _remember(self, change: _Change, steps: list[Step]) -> None:
         ours = (change.current, *(step.result for step in steps))
+        if change.standing not in (None, *ours):  # the guard may write that
+            ours = (str(change.standing), *ours)
         self._journal.put(
             ValueRecord(change.cgroup, self._name, change.inode, change.original, ours, change.standing)
         )

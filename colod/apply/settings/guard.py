@@ -1,4 +1,4 @@
-"""Lifts the limits of trials and holds the moment that the daemon dies, since those leave a job next to nothing."""
+"""Ends trials, holds and promotions the moment that the daemon dies, since those must not last."""
 
 import os
 import shlex
@@ -10,7 +10,7 @@ _WAIT = 'trap "" HUP INT TERM; read -r _; . "/proc/self/fd/$0"'
 
 
 class Guard:
-    """A shell that sleeps, from the first trial on. For one thread."""
+    """A shell that sleeps, from its first use on. For one thread."""
 
     def __init__(self) -> None:
         self._script = os.memfd_create("colod guard")

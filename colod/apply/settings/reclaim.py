@@ -1,6 +1,7 @@
-"""Asks the kernel to take page cache from a cgroup. Nothing is left changed, so there is nothing to undo."""
+"""Asks the kernel to take pages from a cgroup. Nothing is left changed, so there is nothing to undo."""
 
 import errno
+from contextlib import suppress
 
 from colod.host.cgroups.mounts import Cgroups
 
@@ -20,3 +21,10 @@ def reclaim_cache(cgroups: Cgroups, path: str, amount: int) -> None:
             if error.errno == errno.EINVAL:
                 continue
         return
+
+
+def page_out(cgroups: Cgroups, path: str, amount: int) -> None:
+    """Takes any pages. v1 can take only all of them."""
+    if tree := cgroups.tree("memory"):
+        with suppress(OSError):
+            tree.write(path, *(("memory.force_empty", "0") if tree.v1 else (FILE, str(amount))))

@@ -127,7 +127,7 @@ class Values:
         if tree is None or value is None:
             return []
         if standing := self._wants.get(STANDING, {}).get(setting, {}).get(path):
-            value = setting.codec.tightest(value, standing.value)
+            value = standing.value if standing.cgroup.owned else setting.codec.tightest(value, standing.value)
         steps = setting.codec.steps("0 0", setting.codec.format(value, tree.v1), tree.v1)
         names = setting.files(tree.v1)
         return [

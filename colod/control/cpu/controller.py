@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from colod.config import Config
 from colod.config.cpu import Mode
 from colod.control.cores.controller import CoresController
-from colod.control.cpu import ceiling, feedback, notes, relief, standing
+from colod.control.cpu import boost, ceiling, feedback, notes, relief, standing
+from colod.control.cpu.boost import Boost
 from colod.control.cpu.ceiling import CpuCeiling
 from colod.control.cpu.feedback import WHOLE_MACHINE, Cut, Feedback
 from colod.control.cpu.plan import CEILING, CpuPlan, plan
@@ -17,18 +18,23 @@ from colod.control.cpu.relief import Relief
 from colod.control.probes.controller import why_blind
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
 from colod.core.holds import CpuCap
+from colod.core.laws import remembered
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.probes import Alarm
 from colod.core.snapshot import AT_REST, EACH_TICK, Needs, Snapshot, Source
 from colod.cpulist import format_cpus
 from colod.model.codecs import Quota
-from colod.model.layout import HostState
+from colod.model.layout import HostState, lineage
 from colod.model.settings import CPU_MAX, Want
 from colod.model.standing import CgroupControllers, Standing
 from colod.model.status import FeatureStatus, State
 
 # Moving every BE thread to other CPUs and back is too slow for a shorter cut, so that is made by quota.
 _SHORTEST_CPUSET_CUT_SECONDS = 0.5
+
+
+NO_BOOST = Boost()
+_guaranteed = remembered(boost.guaranteed)
 
 
 class CpuState(msgspec.Struct, frozen=True):
@@ -43,6 +49,7 @@ class CpuState(msgspec.Struct, frozen=True):
     threshold: float | None = None
     cores: float | None = None
     plan: CpuPlan = CpuPlan()
+    boost: Boost = NO_BOOST
     cuts: int = 0  # on alarms, since colod started
     told: tuple[float, float] | None = None  # when an event last gave the fixed ceiling, and its cores
     untold_cuts: tuple[Cut, ...] = ()
@@ -66,7 +73,10 @@ class CpuController(Controller[CpuState]):
         """While no ceiling lasts, an alarm is all that calls for haste."""
         cut = state.feedback.cut if state.feedback else None
         lasts = state.cores is not None and (cut is None or cut.span > host.config.daemon.tick)
+        lasts = lasts or state.boost.spare is not None
         needs = {Source.CPU: EACH_TICK if lasts and host.layout.has_be_jobs else AT_REST}
+        if state.boost is not NO_BOOST:
+            needs[Source.JOBS] = AT_REST
         return needs | {Source.PROBES: AT_REST} if host.config.probes.enabled else needs
 
     def step(self, state: CpuState, inputs: Inputs) -> Decision[CpuState]:
@@ -94,8 +104,10 @@ class CpuController(Controller[CpuState]):
         if Source.CPU in snapshot.fresh:  # a cut on an alarm waits for no event
             state = _tell(state, host, use, told)
         ceilings = [Ceiling("cpu", None, "cores", cpus, state.cores)]
+        state = _boost(state, inputs, use)
         wants = [
             *state.plan.wants,
+            *state.boost.wants,
             *(Want(c.cgroup, CPU_MAX, Quota.of(c.cores), c.reason) for c in state.caps),
         ]
         return Decision(state, wants, notes=told, ceilings=ceilings, wake=wake, relieved=bool(state.relief))
@@ -200,6 +212,31 @@ def _decide(state: CpuState, inputs: Inputs, use: CpuUse) -> tuple[CpuState, flo
     return replace(
         state, relief=None, threshold=threshold, cores=cores, plan=planned, caps=inputs.holds.cpu
     ), wake
+
+
+def _boost(state: CpuState, inputs: Inputs, use: CpuUse) -> CpuState:
+    host, snapshot, promotions = inputs.host, inputs.snapshot, inputs.promotions
+    if not (guarantees := _guaranteed(host)) and not promotions:
+        return state if state.boost is NO_BOOST else replace(state, boost=NO_BOOST)
+    assert host.layout.be
+    found, top = boost.targets(host, promotions, guarantees, snapshot.jobs), host.layout.be
+    weights = boost.weigh(state.boost, found, len(host.machine.cpus), Source.JOBS in snapshot.fresh)
+    # A trial's cap on all of BE is a ceiling like any other, and no cap binds what a target was promised.
+    limits = [cap.cores for cap in state.caps if cap.cgroup == top] + [state.cores] * (
+        state.cores is not None
+    )
+    ceiling = min(filter(None, limits), default=None)
+    after = boost.step(
+        state.boost, host, use, Source.CPU in snapshot.fresh, found, weights, ceiling, snapshot.jobs
+    )
+    caps, least = [], boost.promised(found.values()) if state.caps else {}
+    groups = {c.path: each.cores for key, each in found.items() if isinstance(key, str) for c in each.cgroups}
+    for cap in (cap for cap in state.caps if not (cap.cgroup == top and after.holds_ceiling)):
+        path = cap.cgroup.path
+        cores = max(cap.cores, least.get(path, 0.0), *(groups.get(level, 0.0) for level in lineage(path)))
+        caps += [cap._replace(cores=cores)] * (cores < math.inf)
+    plan = CpuPlan() if after.holds_ceiling else state.plan
+    return replace(state, boost=after, plan=plan, caps=tuple(caps))
 
 
 def _tell(state: CpuState, host: HostState, use: CpuUse, told: list[Note]) -> CpuState:

@@ -45,7 +45,7 @@ def plan(
     if top is None or ceiling is None:
         return CpuPlan()
     groups = [group for group in host.layout.be_groups() if group.jobs]
-    held = {group.name: _held(host, group) for group in groups}
+    held = {group.name: carriers(host, group) for group in groups}
     # v1 refuses a quota above a parent's, so under one, a container with --cpus could not start.
     on_top = not any(takes_containers_on_v1(host, group) for group in host.layout.be_groups())
 
@@ -97,7 +97,7 @@ def takes_containers_on_v1(host: HostState, group: GroupLayout) -> bool:
     return bool(selects) and host.machine.controllers.get("cpu") == 1
 
 
-def _held(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
+def carriers(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
     """The cgroups that carry a group's quotas. On v1, only containers have one of their own inside the group's."""
     # A container's cgroup is there before its engine lists it, and that is when it gets its --cpus.
     others = any(not engine_made(job.cgroup.path) and job.cgroup not in group.in_place for job in group.jobs)

@@ -60,16 +60,21 @@ class EvictController(Controller[EvictState]):
 
     def step(self, state: EvictState, inputs: Inputs) -> Decision[EvictState]:
         snapshot, evictions = inputs.snapshot, inputs.snapshot.evictions or Evictions()
+        promotions = inputs.promotions
         for_memory, for_cpu = memory.step(state.memory, inputs, evictions), Decision(state.cpu)
         if not (_watches_cpu(inputs.host) and snapshot.demand):
             why = "it has ended, or the config no longer freezes it"
             for_cpu = Decision(Starving(), actions=[Thaw(job, why) for job in evictions.frozen])
         elif Source.DEMAND in snapshot.fresh:
-            for_cpu = cpu.step(state.cpu, inputs.host, snapshot.demand, evictions)
+            waiting = snapshot.holding.frozen if snapshot.holding else frozenset()
+            for_cpu = cpu.step(
+                state.cpu, inputs.host, snapshot.demand, evictions, promotions.keys() | waiting
+            )
+        thaws = [Thaw(job, "it was promoted") for job in evictions.frozen if job in promotions]
         return Decision(
             EvictState(for_memory.state, for_cpu.state),
             [Evicting(memory_short=for_memory.state.need is not None)],
-            [*for_memory.actions, *for_cpu.actions],
+            [*for_memory.actions, *for_cpu.actions, *thaws],
             for_memory.notes,
         )
 

@@ -1,6 +1,7 @@
 """Follows BE's demand for CPU, and picks the jobs to evict, freeze and thaw for it."""
 
 import math
+from collections.abc import Collection
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from colod.control.evict.needs import Need
 from colod.control.evict.starvation import RECHECK_SECONDS, action_for
 from colod.core.controller import Decision
 from colod.core.readings.jobs import Demand, Evictions
-from colod.model.layout import HostState
+from colod.model.layout import HostState, Job
 
 # Runnable threads are counted at single moments, so one look that finds BE fed does not end a starvation.
 _FED_LOOKS = 2
@@ -28,7 +29,10 @@ class Starving(msgspec.Struct, frozen=True):
     problem: str | None = None
 
 
-def step(state: Starving, host: HostState, demand: Demand, evictions: Evictions) -> Decision[Starving]:
+def step(
+    state: Starving, host: HostState, demand: Demand, evictions: Evictions, spared: Collection[Job] = ()
+) -> Decision[Starving]:
+    """The `spared` jobs are promoted, or wait for memory."""
     config, now = host.config.evict, demand.time
     state, thaws = _thaws(state, host, demand, evictions)
     if not starvation.starved(config, demand):
@@ -46,7 +50,7 @@ def step(state: Starving, host: HostState, demand: Demand, evictions: Evictions)
 
     candidates, problem, groups = [], None, host.config.be_groups()
     for job, each in demand.jobs.items():
-        if job.group not in groups or job in evictions.frozen:
+        if job.group not in groups or job in evictions.frozen or job in spared:
             continue
         if not each.can_freeze:
             problem = f"{job.name} cannot be frozen: it has no freezer of its own, or is frozen already"

@@ -9,12 +9,13 @@ from colod.config import Config
 from colod.control.evict import needs
 from colod.control.evict.actions import End
 from colod.control.evict.choice import Candidate, choose, order_of, whose_turn
-from colod.control.evict.needs import Need, Trigger, Watch
-from colod.control.memory.controller import MemoryController
+from colod.control.evict.needs import Need, Pressure, Trigger, Watch
+from colod.control.memory.controller import MemoryController, MemoryState
+from colod.control.memory.protection import protected_service
 from colod.core.controller import Decision, Inputs, Note
 from colod.core.readings.jobs import Evictions, JobFigures
 from colod.core.readings.memory import MemoryUse
-from colod.model.layout import is_within
+from colod.model.layout import HostState, is_within
 from colod.text import size_text
 
 # Measuring every job is dear, so a need that ended no job is looked at again only after this long.
@@ -51,7 +52,7 @@ def step(state: Shortage, inputs: Inputs, evictions: Evictions) -> Decision[Shor
     if evictions.sufficed and ended_at > state.asked_at:
         watch = replace(watch, over=False)  # another job goes only if the high mark is passed anew
     watch = needs.watch(watch, config, use)
-    need = needs.memory_need(watch, config, use, memory.plan.strain, ended_at)
+    need = needs.memory_need(watch, config, use, _pressure(inputs.host, memory, use), ended_at)
     if need is None and use.time - ended_at > _REMEASURED_SECONDS:
         need = needs.limit_need(snapshot.deferred or ())
     if need is None or evictions.current or use.time <= ended_at:
@@ -63,6 +64,14 @@ def step(state: Shortage, inputs: Inputs, evictions: Evictions) -> Decision[Shor
     if snapshot.jobs is None or snapshot.jobs.time < state.asked_at:
         return Decision(state)
     return _answer(replace(state, waiting=False), inputs, need, use, snapshot.jobs, evictions)
+
+
+def _pressure(host: HostState, memory: MemoryState, use: MemoryUse) -> Pressure:
+    jobs = memory.allowances
+    stuck_for = None if jobs.due_since is None or jobs.stuck_since is None else use.time - jobs.stuck_since
+    near = use.available < use.share(100 - host.config.evict.low_percent)
+    service = protected_service(host, use) if near or jobs.line or memory.plan.strain.overrun else None
+    return Pressure(service, jobs.paging.capacity, stuck_for, memory.plan.strain.overrun)
 
 
 def _answer(
@@ -77,11 +86,19 @@ def _answer(
     if coming >= need.amount:
         return Decision(state)
     jobs = [
-        Candidate(job, order_of(config, job), each.memory, each.cpu_seconds, stalled, each.blame)
+        Candidate(job, order_of(config, job), each.memory, each.cpu_seconds, blame=each.blame)
         for job, each in running.items()
-        for stalled in [each.stalled and need.trigger is Trigger.JOB_STALL]
         if job not in dying and is_within(job.cgroup.path, need.within)
     ]
+    if need.trigger is Trigger.JOB_STALL:
+        # As with the kernel, the largest goes; but only one that is still growing. Its files in tmpfs count too.
+        turns = inputs.state_of(MemoryController).allowances.turns
+        sizes = {job: turn.fixed for job, turn in turns.items() if turn.stopped}
+        jobs = [
+            each._replace(frees=max(each.frees, size), stalled=size > 0, blame=size)
+            for each in jobs
+            for size in [sizes.get(each.job, 0)]
+        ]
     candidates = [
         c for c in jobs if not (config.groups[c.job.group].evict_exempt or c.job in evictions.unkillable)
     ]

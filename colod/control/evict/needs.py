@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from colod.config import Config
-from colod.control.memory.ceiling import BAND_PERCENT, Strain, room
+from colod.control.memory.ceiling import BAND_PERCENT, room
 from colod.core.readings.memory import MemoryUse
 from colod.model.settings import MEMORY_MAX
 from colod.model.standing import Deferred
@@ -40,6 +40,7 @@ class Need(msgspec.Struct, frozen=True):
     figures: dict[str, Any] = {}
     least: float | None = None  # what will do if the amount is out of reach
     within: str = "/"  # only the end of a job in this cgroup helps
+    retry: bool = True  # the job may run again, if its owner has asked for that
 
 
 class Watch(msgspec.Struct, frozen=True):
@@ -62,20 +63,32 @@ def watch(before: Watch, config: Config, sample: MemoryUse) -> Watch:
     )
 
 
-def memory_need(state: Watch, config: Config, sample: MemoryUse, strain: Strain, since: float) -> Need | None:
+class Pressure(NamedTuple):
+    """What the memory controller has found."""
+
+    service: str | None  # the one that an eviction would save; None if none is running
+    pageable: float = 0.0  # what can go to swap instead
+    stuck_for: float | None = None  # a job has waited so long for room, and nothing else can make it
+    overrun: float = 0.0
+
+
+def memory_need(
+    state: Watch, config: Config, sample: MemoryUse, pressure: Pressure, since: float
+) -> Need | None:
     """Stalls count only from `since`, when the last eviction was over."""
     marks, now, used = config.evict, sample.time, used_percent(sample.usable, sample.available)
     figures: dict[str, Any] = {
         "usable": sample.usable,
         "available": sample.available,
         "be_used": sample.be_used,
+        "service": pressure.service,
     }
-    if state.over:
+    to_low, to_high = (sample.share(used - mark) for mark in (marks.low_percent, marks.high_percent))
+    if state.over and pressure.service and pressure.pageable <= max(0.0, to_high):
         reason = (
-            f"memory use passed the {marks.high_percent:g}% limit and is {used:.1f}%; "
-            f"batch jobs are evicted until it is under {marks.low_percent:g}%"
+            f"memory use passed the {marks.high_percent:g}% limit and is {used:.1f}%; batch jobs are "
+            f"evicted until it is under {marks.low_percent:g}%, to save service {pressure.service}"
         )
-        to_low, to_high = (sample.share(used - mark) for mark in (marks.low_percent, marks.high_percent))
         return Need(Trigger.WATERMARK, reason, to_low, figures, least=to_high + 1)
     harmed_for = 0.0 if state.harmed_since is None else now - max(state.harmed_since, since)
     if sample.harm and state.harmed_at == now and harmed_for >= marks.stall_window:
@@ -86,26 +99,23 @@ def memory_need(state: Watch, config: Config, sample: MemoryUse, strain: Strain,
         )
         figures |= {"service": sample.harm.group, "service_stall": round(stall, 3)}
         return Need(Trigger.SERVICE_STALL, reason, sample.share(_STALL_PERCENT), figures)
-    # Halfway, which leaves the hook and the grace their time before the ceiling is lifted.
-    stalled_for = min(strain.stalled_for(now), now - since)
     fits = max(0, int(room(config.memory, sample)))
-    # While there is room, it is the ceiling that has to give way and not a job.
-    full = sample.be_used + sample.share(BAND_PERCENT) >= fits
-    if full and strain.stalled_at == now and stalled_for >= config.memory.max_stall / 2:
-        reason = (
-            f"BE has been stalled under its ceiling for {stalled_for:.0f} s, holding "
-            f"{size_text(sample.be_used)} where there is room for {size_text(fits)}"
+    if pressure.stuck_for is not None and now - since >= _GAP_SECONDS:
+        rest = (
+            f"what is left is kept for service {pressure.service}"
+            if pressure.service
+            else "the host has no more"
         )
-        amount = max(sample.be_fixed - fits, sample.share(_STALL_PERCENT))
-        return Need(Trigger.JOB_STALL, reason, amount, figures | {"room": fits})
+        reason = f"a job has waited {pressure.stuck_for:.0f} s for more memory, and {rest}"
+        return Need(Trigger.JOB_STALL, reason, sample.share(_STALL_PERCENT), figures | {"room": fits})
     tolerated = sample.share(max(config.memory.reserve_percent * _OVERRUN_SHARE, BAND_PERCENT))
-    if strain.overrun >= tolerated and sample.protected_cache >= sample.share(_STALL_PERCENT):
+    if pressure.overrun >= tolerated and sample.protected_cache >= sample.share(_STALL_PERCENT):
         reason = (
-            f"BE has grown {size_text(strain.overrun)} past its ceiling, and cgroup v1 cannot keep it "
+            f"BE has grown {size_text(pressure.overrun)} past its ceiling, and cgroup v1 cannot keep it "
             f"from taking the services' {size_text(sample.protected_cache)} of hot cache"
         )
         figures |= {"room": fits, "protected_cache": sample.protected_cache}
-        return Need(Trigger.OVERRUN, reason, strain.overrun, figures)
+        return Need(Trigger.OVERRUN, reason, pressure.overrun, figures)
     return None
 
 

@@ -11,6 +11,7 @@ from colod.control.latency.state import LatencyState
 from colod.core.controller import Controller, Decision, Inputs, Note
 from colod.core.harm import Resource
 from colod.core.holds import NO_HOLDS
+from colod.core.promotions import ORDINARY
 from colod.core.snapshot import AT_ONCE, AT_REST, Needs, Snapshot, Source
 from colod.model.layout import HostState, JobKind
 from colod.model.settings import Manager, own_cgroup
@@ -62,6 +63,10 @@ class LatencyController(Controller[LatencyState]):
             wake = pair.due if now < pair.due else pair.due + turns.PATIENCE_SECONDS + 1e-3
         elif state.in_force(now):  # a quiet service has no readings
             wake = min(wake, now + QUIET_SECONDS / 2)
+        if promotions := inputs.promotions:
+            in_force = holds.without(
+                in_force, {j.cgroup for j, p in promotions.items() if p.cores == ORDINARY}
+            )
         return Decision(state, notes=told, wake=wake, holds=NO_HOLDS if in_force == NO_HOLDS else in_force)
 
     def rest(self, state: LatencyState, host: HostState, now: float) -> Decision[LatencyState]:

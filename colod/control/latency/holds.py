@@ -4,6 +4,8 @@ import math
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from colod.core.harm import Resource
 from colod.core.holds import HOLD, TRIAL, CpuCap, DiskCap, Holds, LinkCap
 from colod.core.laws import hold_off
@@ -84,6 +86,14 @@ def joined(*parts: Holds) -> Holds:
     cpu, disk = sum((part.cpu for part in parts), ()), sum((part.disk for part in parts), ())
     links, room = sum((part.links for part in parts), ()), max(part.disk_room for part in parts)
     return Holds(cpu, disk, links, levels, marks, room)
+
+
+def without(holds: Holds, cgroups: Collection[Cgroup]) -> Holds:
+    disk, links = (
+        (c for c in holds.disk if c.cgroup not in cgroups),
+        (c for c in holds.links if c.cgroup not in cgroups),
+    )
+    return replace(holds, disk=tuple(disk), links=tuple(links))
 
 
 def pause(suspects: Iterable[Suspect], resources: Collection[Resource]) -> Holds:

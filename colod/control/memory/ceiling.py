@@ -41,6 +41,7 @@ class Strain(msgspec.Struct, frozen=True):
     stalled_at: float = -math.inf
     refaulted_at: float = -math.inf
     released_until: float = -math.inf
+    held_at: float = -math.inf
     overrun: float = 0.0  # on v1, which cannot stall a job: the bytes by which BE has outgrown the ceiling
 
     def stalled_for(self, now: float) -> float:
@@ -69,17 +70,24 @@ def bounded(config: Memory, sample: MemoryUse, wanted: float, before: float | No
     return max(wanted, min(useful, math.inf if before is None else before), sample.share(config.min_percent))
 
 
-def strain(before: Strain, config: Memory, sample: MemoryUse, highs: Mapping[str, float]) -> Strain:
-    """`highs` holds the `memory.high` that has been in force, by path."""
+def strain(
+    before: Strain, config: Memory, sample: MemoryUse, highs: Mapping[str, float], holding: bool
+) -> Strain:
+    """`highs` holds the `memory.high` that has been in force, by path. If `holding`, a job is frozen for room."""
     now, band = sample.time, sample.share(BAND_PERCENT)
     refaulted_at = now if sample.be_refaults >= config.refault_rate else before.refaulted_at
-    if not any(_stalled(use, highs[path], band) for path, use in sample.be.items() if path in highs):
-        since = before.stalled_since if highs and now - before.stalled_at <= _GAP_SECONDS else None
-        return Strain(since, before.stalled_at, refaulted_at, before.released_until)
-    if before.stalled_for(now) >= config.max_stall:
+    stalled = any(_stalled(use, highs[path], band) for path, use in sample.be.items() if path in highs)
+    if not (stalled or holding):
+        since = before.stalled_since if now - before.stalled_at <= _GAP_SECONDS else None
+        return Strain(since, before.stalled_at, refaulted_at, before.released_until, before.held_at)
+    if (
+        not holding
+        and before.stalled_for(now) >= config.max_stall
+        and now - before.held_at > config.max_stall
+    ):
         return Strain(None, now, refaulted_at, now + config.max_stall)
     since = now if before.stalled_since is None else before.stalled_since
-    return Strain(since, now, refaulted_at, before.released_until)
+    return Strain(since, now, refaulted_at, before.released_until, now if holding else before.held_at)
 
 
 def _stalled(use: CgroupMemory, high: float, band: float) -> bool:

@@ -1,20 +1,29 @@
 """Holds BE to a memory ceiling, and keeps the services' working sets from reclaim."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from colod.config.memory import Strategy
-from colod.control.memory import notes, protection, standing
+from colod.control.memory import allowances, enforcement, job_notes, notes, protection, standing
+from colod.control.memory.actions import Hold, PageOut, Reclaim
+from colod.control.memory.allowances import Allowances
 from colod.control.memory.ceiling import BAND_PERCENT
+from colod.control.memory.line import Scene
 from colod.control.memory.notes import Told
-from colod.control.memory.plan import MemoryPlan, cold_cache, plan
+from colod.control.memory.plan import Circumstances, MemoryPlan, cold_cache, plan
+from colod.control.memory.protection import protected_service
+from colod.control.memory.room import Room, room_left
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
+from colod.core.harm import Resource
 from colod.core.laws import remembered
+from colod.core.promotions import Cause
+from colod.core.readings.jobs import Evictions, JobFigures
 from colod.core.readings.memory import MemoryUse
-from colod.core.snapshot import AT_REST, EACH_TICK, URGENT, Needs, Snapshot, Source
-from colod.model.layout import HostState
+from colod.core.snapshot import AT_ONCE, AT_REST, EACH_TICK, URGENT, Needs, Snapshot, Source
+from colod.model.layout import HostState, Job
 from colod.model.settings import MEMORY_HIGH, MEMORY_MAX, Want
 from colod.model.standing import CgroupControllers, Standing
 from colod.model.status import FeatureStatus, Problem, State, degraded
@@ -23,19 +32,14 @@ from colod.text import size_text
 _RECLAIM_SECONDS = 1.0
 # Memory is watched at each tick for this long after it has moved, and while less than this much is headroom.
 _MOVING_SECONDS, _AMPLE_PERCENT = 5.0, 33.0
-# Jobs are measured again when this much of memory has changed hands.
-_WEIGH_PERCENT = 0.5
+# Jobs are measured again when this much of memory has changed hands: in a tick, and whatever that costs.
+_WEIGH_PERCENT, _WEIGH_AT_ONCE_PERCENT = 0.5, 4.0
+_JOBS_SECONDS = 10.0
+_DISK_HARM_SECONDS = 3.0
 _V1_GAPS = (
     "on cgroup v1, services have no memory.low or memory.min, and BE's ceiling is a hard limit "
     "that takes only its cache"
 )
-
-
-class Reclaim(NamedTuple):
-    """Takes cold cache from a cgroup."""
-
-    path: str
-    amount: int
 
 
 class MemoryState(msgspec.Struct, frozen=True):
@@ -45,13 +49,19 @@ class MemoryState(msgspec.Struct, frozen=True):
     moved_at: float = -math.inf
     reclaimed_at: float = -math.inf
     told: Told = Told()
+    allowances: Allowances = Allowances()
+    for_jobs: tuple[Want | Hold, ...] = ()
+    jobs_told: frozenset[Job] = frozenset()
+    disk_harm_at: float = -math.inf
 
 
 class MemoryController(Controller[MemoryState]):
     name = "memory"
 
     def cgroup_controllers(self, host: HostState) -> CgroupControllers:
-        return CgroupControllers(frozenset({"memory"}), frozenset({"memory"}))
+        freezes = host.machine.cgroups == "v1" and "freezer" in host.machine.controllers
+        be = {"memory", "freezer"} if freezes and host.config.memory.acts else {"memory"}
+        return CgroupControllers(frozenset(be), frozenset({"memory"}))
 
     def standing(self, host: HostState) -> Standing:
         return standing.standing(host)
@@ -65,37 +75,40 @@ class MemoryController(Controller[MemoryState]):
         if (use := snapshot.memory) is None:
             return {Source.MEMORY: EACH_TICK}
         weighed = snapshot.jobs.weighed_at if snapshot.jobs else None
-        moved = weighed is None or max(
-            abs(use.be_fixed - weighed[0]), abs(use.headroom - weighed[1])
-        ) >= use.share(_WEIGH_PERCENT)
-        return {Source.MEMORY: _pace(state, host, use)} | ({Source.JOBS: EACH_TICK} if moved else {})
+        moved = max(abs(use.be_fixed - weighed[0]), abs(use.headroom - weighed[1])) if weighed else None
+        needs = {Source.MEMORY: _pace(state, host, use), Source.HOLDING: AT_REST, Source.TERMS: AT_REST}
+        jobs, pace = state.allowances, _JOBS_SECONDS
+        if jobs.racing or jobs.paging.victims:
+            needs[Source.MEMORY] = pace = URGENT
+        elif jobs.line or moved is None or moved >= use.share(_WEIGH_PERCENT):
+            pace = EACH_TICK
+        leapt = moved and moved >= use.share(_WEIGH_AT_ONCE_PERCENT) and Source.MEMORY in snapshot.fresh
+        return needs | {Source.JOBS: AT_ONCE if leapt else pace}
 
     def step(self, state: MemoryState, inputs: Inputs) -> Decision[MemoryState]:
-        host, config, use, v1 = (
-            inputs.host,
-            inputs.host.config.memory,
-            inputs.snapshot.memory,
-            standing.on_v1(inputs.host),
-        )
-        if use is None or not standing.guards(host):
-            return Decision(MemoryState())
+        host, config, snapshot = inputs.host, inputs.host.config.memory, inputs.snapshot
+        if (use := snapshot.memory) is None or not standing.guards(host):
+            # The next job will have grown from nothing.
+            idle = not host.layout.has_be_jobs
+            return Decision(MemoryState(allowances=Allowances(snapshot.time if idle else None)))
         if config.strategy is not state.strategy:
-            state = MemoryState(strategy=config.strategy)
+            state = MemoryState(strategy=config.strategy, allowances=Allowances(state.allowances.time))
+        if Source.JOBS in snapshot.failed:  # no hold could be bounded
+            state = replace(state, allowances=Allowances(), for_jobs=())
+        if any(harm.resource is Resource.DISK for harm in inputs.harm):
+            state = replace(state, disk_harm_at=snapshot.time)
         told: list[Note] = []
-        amounts: dict[str, int] = {}
-        if Source.MEMORY in inputs.snapshot.fresh:
-            planned = plan(state.plan, config, use, v1, inputs.applies(MemoryController))
-            said, told = notes.tell(state.told, config, use, planned)
-            if not v1 and use.time >= state.reclaimed_at + _RECLAIM_SECONDS:
-                amounts = cold_cache(planned, config, use)
-            still = state.use and abs(use.available - state.use.available) <= use.share(BAND_PERCENT)
-            times = state.moved_at if still else use.time, use.time if amounts else state.reclaimed_at
-            state = MemoryState(use, planned, config.strategy, *times, said)
+        actions: list[Reclaim | PageOut] = []
+        figures = snapshot.jobs if Source.JOBS in snapshot.fresh else None
+        if figures and figures.weighed_at and config.strategy is not Strategy.NONE:
+            state = _allow(state, inputs, _scene(state, inputs, use, figures), actions, told)
+        if Source.MEMORY in snapshot.fresh:
+            state = _move_ceiling(state, inputs, use, actions, told)
         limit = state.plan.ceiling.limit if state.plan.ceiling else None
         return Decision(
             state,
-            _wants(host, state.plan.highs, state.plan.limits, state.plan.lows),
-            [Reclaim(path, amount) for path, amount in amounts.items()],
+            [*_wants(host, state.plan.highs, state.plan.limits, state.plan.lows), *state.for_jobs],
+            actions,
             told,
             [Ceiling("memory", None, "bytes", use.usable, limit)],
         )
@@ -117,6 +130,7 @@ class MemoryController(Controller[MemoryState]):
             "be_used": guarded.be_used if guarded and guarded.be else None,
             "protected_cache": guarded.protected_cache if guarded else None,
             "stalled_for": round(state.plan.strain.stalled_for(guarded.time), 1) if guarded else None,
+            "held_jobs": len(state.allowances.held),
             "gaps": gaps,
         }
         if host.layout.be is None:
@@ -125,6 +139,8 @@ class MemoryController(Controller[MemoryState]):
             reason = f"BE is held only by its backstop of {size_text(standing.backstop(host))}"
         else:
             reason = f"BE's ceiling is {size_text(limit)} of {size_text(host.machine.usable_memory)}"
+        if held := state.allowances.held:
+            reason += f"; jobs that wait for memory: {len(held)}"
         if standing.on_v1(host) and host.layout.be and config.acts:
             return degraded(
                 [Problem(f"{reason}; {_V1_GAPS}", "boot with systemd.unified_cgroup_hierarchy=1")], figures
@@ -137,6 +153,73 @@ class MemoryController(Controller[MemoryState]):
                 [Problem(reason, "start them in their group's cgroup, as its notes say")], figures
             )
         return FeatureStatus(State.ACTIVE, "; ".join([reason, *gaps]), figures=figures)
+
+
+def _move_ceiling(
+    state: MemoryState, inputs: Inputs, use: MemoryUse, actions: list[Reclaim | PageOut], told: list[Note]
+) -> MemoryState:
+    host, holding, config = inputs.host, inputs.snapshot.holding, inputs.host.config.memory
+    given = Circumstances(
+        standing.on_v1(host),
+        inputs.applies(MemoryController),
+        host.layout.has_services,
+        bool(holding and holding.frozen),
+        len(state.allowances.line) > len(state.allowances.held),
+    )
+    planned = plan(state.plan, config, use, given)
+    said, news = notes.tell(state.told, config, use, planned)
+    told += news
+    due = not given.v1 and use.time >= state.reclaimed_at + _RECLAIM_SECONDS
+    if due and (amounts := cold_cache(planned, config, use)):
+        actions += (Reclaim(path, amount) for path, amount in amounts.items())
+        state = replace(state, reclaimed_at=use.time)
+    still = state.use and abs(use.available - state.use.available) <= use.share(BAND_PERCENT)
+    return replace(state, use=use, plan=planned, moved_at=state.moved_at if still else use.time, told=said)
+
+
+def _scene(state: MemoryState, inputs: Inputs, use: MemoryUse, figures: JobFigures) -> Scene:
+    host, snapshot, config = inputs.host, inputs.snapshot, inputs.host.config
+    groups, services, ceiling = config.be_groups(), host.layout.has_services, state.plan.ceiling
+    jobs = {
+        j: each for j, each in figures.jobs.items() if each.running and each.accounts and j.group in groups
+    }
+    withheld = room_left(config.memory, use, services, ceiling.limit if ceiling else None).withheld
+    # Jobs may have grown since the host was measured.
+    usual, last, _ = room_left(config.memory, replace(use, available=figures.available), services)
+    evictions, promotions = snapshot.evictions or Evictions(), inputs.promotions
+    exempt = {
+        *evictions.dying,
+        *filter(None, [evictions.current]),
+        *(snapshot.holding.signalled if snapshot.holding else ()),
+        *(job for job, promotion in promotions.items() if promotion.cause is Cause.LOCK),
+    }
+    return Scene(
+        config,
+        figures.time,
+        use,
+        jobs,
+        Room(usual - withheld, last - withheld + (0 if services else figures.per_cpu_free), withheld),
+        services,
+        snapshot.terms or {},
+        promotions.keys(),
+        exempt,
+        standing.on_v1(host),
+        inputs.applies(MemoryController),
+        inputs.outcomes["evict"].applied,
+        snapshot.time - state.disk_harm_at < _DISK_HARM_SECONDS,
+    )
+
+
+def _allow(
+    state: MemoryState, inputs: Inputs, scene: Scene, actions: list[Reclaim | PageOut], told: list[Note]
+) -> MemoryState:
+    after = allowances.step(state.allowances, scene)
+    service = protected_service(inputs.host, scene.use) if after.line else None
+    jobs_told, news = job_notes.tell(state.jobs_told, state.allowances, after, scene, service)
+    told += news
+    actions += enforcement.page_outs(after, scene)
+    for_jobs = enforcement.desired(after, scene, state.for_jobs)
+    return replace(state, allowances=after, for_jobs=for_jobs, jobs_told=jobs_told)
 
 
 def _pace(state: MemoryState, host: HostState, use: MemoryUse) -> float:

@@ -36,8 +36,8 @@ def tell(told: Told, config: Memory, use: MemoryUse, plan: MemoryPlan) -> tuple[
     told = replace(told, oom_kills=use.oom_kills)
     if plan.strain.released_until > told.released_until:
         message = (
-            f"lifted BE's ceiling for {config.max_stall:g} s, because BE was stalled under it for that "
-            "long and no eviction ended the stall"
+            f"lifted BE's ceiling for {config.max_stall:g} s, because its jobs have been reading back "
+            "the cache that it took for that long"
         )
         found.append(Note("memory.release", message, _figures(use), "warning"))
         told = replace(told, released_until=plan.strain.released_until, limit=None)

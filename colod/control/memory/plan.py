@@ -1,6 +1,7 @@
 """One step of the memory loop: from a sample to the limits that BE's cgroups should have."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,8 +10,9 @@ from colod.control.memory import dynlevel, fssr
 from colod.control.memory.ceiling import BAND_PERCENT, Level, MemoryCeiling, Strain, room, strain
 from colod.core.readings.memory import MemoryUse
 
-# v1's only limit kills where `memory.high` would throttle, so it stays this far above what BE cannot give back.
-_V1_MARGIN_PERCENT = 5.0
+# The limit on all of BE stays this far above what BE cannot give back: while a job grows, and always on v1,
+# whose only limit kills where `memory.high` would throttle.
+_MARGIN_PERCENT = 5.0
 # Cold cache is reclaimed while less than this many reserves are free, and this much of memory at a time.
 _RECLAIM_BELOW_RESERVES = 1.5
 _RECLAIM_PERCENT = 2.0
@@ -24,25 +26,35 @@ class MemoryPlan(msgspec.Struct, frozen=True):
     lows: dict[str, float] = {}  # the services' `memory.low`, by path
 
 
-def plan(before: MemoryPlan, config: Memory, sample: MemoryUse, v1: bool, applied: bool = True) -> MemoryPlan:
-    """Unless `before` was `applied`, nothing that BE suffers is its doing."""
-    now, band = sample.time, sample.share(BAND_PERCENT)
-    strained = strain(before.strain, config, sample, before.highs if applied else {})
+class Circumstances(NamedTuple):
+    v1: bool = False
+    applied: bool = True  # if not, nothing that BE suffers is the plan's doing
+    services: bool = True  # some are running
+    holding: bool = False  # a job is frozen until there is room
+    growing: bool = False  # a job is
+
+
+def plan(before: MemoryPlan, config: Memory, sample: MemoryUse, given: Circumstances) -> MemoryPlan:
+    now, band, v1 = sample.time, sample.share(BAND_PERCENT), given.v1
+    strained = strain(before.strain, config, sample, before.highs if given.applied else {}, given.holding)
     lows = {} if v1 else _steadied(sample.lows, before.lows, band)
     if config.strategy is Strategy.NONE or not sample.be or now < strained.released_until:
         return MemoryPlan(strain=strained, lows=lows)
     step = fssr.step if config.strategy is Strategy.FSSR else dynlevel.step
     ceiling = step(before.ceiling, config, sample, strained)
-    highs = {} if ceiling.limit is None else divide(ceiling.limit, sample)
+    # All of BE together loses only cache. What a job cannot give back is a matter for its own allowance.
+    least = sample.be_fixed + (sample.share(_MARGIN_PERCENT) if given.growing else band)
+    highs = {} if ceiling.limit is None else divide(max(ceiling.limit, least), sample)
     limits = {} if ceiling.hard is None else divide(max(ceiling.hard, sample.be_fixed + band), sample)
     if v1 and ceiling.limit is not None:
         allowed = max(ceiling.limit, room(config, sample)) + sample.swap_free
         strained = msgspec.structs.replace(strained, overrun=max(0.0, sample.be_fixed - allowed))
     if v1 and not limits:
-        margin = max(sample.share(_V1_MARGIN_PERCENT), (room(config, sample) - sample.be_fixed) / 2)
+        margin = max(sample.share(_MARGIN_PERCENT), (room(config, sample) - sample.be_fixed) / 2)
         limits = {path: max(high, sample.be[path].fixed + margin) for path, high in highs.items()}
     highs = {} if v1 else _steadied(highs, before.highs, band)
-    return MemoryPlan(ceiling, strained, highs, _steadied(limits, before.limits, band), lows)
+    limits = _steadied(limits if given.services else {}, before.limits, band)
+    return MemoryPlan(ceiling, strained, highs, limits, lows)
 
 
 def divide(limit: float, sample: MemoryUse) -> dict[str, float]:

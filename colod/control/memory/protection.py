@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from colod.config import Config, Group
 from colod.core.laws import remembered
-from colod.core.readings.memory import CgroupMemory
+from colod.core.readings.memory import CgroupMemory, MemoryUse
 from colod.model.layout import Cgroup, GroupLayout, HostState, Layout, lineage
 from colod.model.settings import MEMORY_LOW, MEMORY_MIN, Want
 
@@ -82,6 +82,16 @@ def protect(host: HostState, uses: Mapping[str, CgroupMemory], available: int, v
         for path, use in following.items()
     }
     return Protected(int(cache + max(kept, _cache_under(config.default_low.of(usable), following, v1))), lows)
+
+
+def protected_service(host: HostState, use: MemoryUse) -> str | None:
+    """The service for whose sake memory is kept from the jobs: one that is harmed, or else the largest."""
+    sizes = {
+        group.name: sum(each.used for each in _uses_of(group, use.services).values())
+        for group in host.layout.service_groups()
+        if group.jobs
+    }
+    return use.harm.group if use.harm else max(sizes, key=lambda name: sizes[name], default=None)
 
 
 def _uses_of(group: GroupLayout, uses: Mapping[str, CgroupMemory]) -> dict[str, CgroupMemory]:

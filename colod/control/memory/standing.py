@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from colod.config import Priority
+from colod.config.memory import USUAL_BACKSTOP
 from colod.control.memory import protection
 from colod.model.layout import Cgroup, HostState
 from colod.model.settings import MEMORY_LOW, MEMORY_MAX, Property, Want
@@ -29,7 +30,10 @@ def backstop(host: HostState) -> float:
     config, usable = host.config, host.machine.usable_memory
     promised = sum(group.memory_min.of(usable) for group in config.groups.values() if group.memory_min)
     floor = usable * config.memory.min_percent / 100
-    return max(floor, usable * config.memory.backstop_percent / 100 - promised)
+    percent = config.memory.backstop_percent
+    if percent == USUAL_BACKSTOP and not any(group.qos.is_service for group in config.groups.values()):
+        return usable
+    return max(floor, usable * percent / 100 - promised)
 
 
 def standing(host: HostState) -> Standing:

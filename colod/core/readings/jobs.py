@@ -5,9 +5,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from colod.model.layout import Job
+from colod.model.layout import Cgroup, Job
 
 Signals = frozenset[tuple[int, int]]  # each with the PID that it waits for
+
+
+class JobAccount(NamedTuple):
+    """The memory of one of a job's cgroups, in bytes."""
+
+    cgroup: Cgroup
+    fixed: int  # what reclaim cannot take without swap
+    cache: int = 0
+    swapped: int = 0
 
 
 class JobUse(NamedTuple):
@@ -16,9 +25,20 @@ class JobUse(NamedTuple):
     cpu_seconds: float = 0.0
     cores: float | None = None  # since the reading before
     memory: int = 0  # what its end would make available
-    stalled: bool = False  # it waits for memory
+    stalled: bool | None = False  # it waits for memory; None without PSI
     blame: float = 0.0  # above 0 if it took the last of the host's memory; the highest grew last
     running: bool = True
+    accounts: tuple[JobAccount, ...] = ()
+    spread: bool = False  # no one process holds most of its memory; measured only while memory is short
+    runnable: float | None = None  # threads; counted only for a job that may be promoted
+
+    @property
+    def fixed(self) -> int:
+        return sum(account.fixed for account in self.accounts)
+
+    @property
+    def swapped(self) -> int:
+        return sum(account.swapped for account in self.accounts)
 
 
 class JobFigures(msgspec.Struct, frozen=True):
@@ -27,6 +47,41 @@ class JobFigures(msgspec.Struct, frozen=True):
     # BE's anonymous memory and the host's headroom, in bytes, if the jobs' memory was measured.
     weighed_at: tuple[int, int] | None = None
     per_cpu_free: int = 0  # pages that were freed, and do not yet count as available
+    available: int = 0  # on the host, as the jobs were measured
+
+
+class Holding(msgspec.Struct, frozen=True):
+    """How the freezing of jobs for lack of memory stands."""
+
+    frozen: frozenset[Job] = frozenset()
+    signalled: frozenset[Job] = frozenset()  # thawed for a while, so that they can answer a signal
+
+
+class Usual(NamedTuple):
+    """What a program's last complete runs took."""
+
+    cpu_seconds: float  # at most
+    memory: int  # at most
+    seconds: float  # at least
+
+
+class Terms(msgspec.Struct, frozen=True):
+    """What is known of one job besides its use. Times are monotonic seconds."""
+
+    started: float = -math.inf
+    memory: int | None = None  # what its owner said that it needs
+    deadline: float | None = None
+    may_promote: bool = True  # False if its owner had no right to ask for that
+    promoted_until: float | None = None  # by hand
+    usual: Usual | None = None
+
+
+class HeldLock(NamedTuple):
+    """A job that is kept from running has locked a file that a service has open."""
+
+    job: Job
+    service: str
+    file: str
 
 
 class JobDemand(NamedTuple):

@@ -11,6 +11,7 @@ from colod.apply.context import Context
 from colod.apply.evict.backend import EvictBackend
 from colod.config import Qos
 from colod.control.evict.controller import EvictController
+from colod.control.evict.needs import Need, Trigger
 from colod.core.engine import View
 from colod.errors import ColodError, UsageError
 from colod.model.layout import HostState, Job, is_within
@@ -23,6 +24,7 @@ class _EvictBody(msgspec.Struct, forbid_unknown_fields=True):
     job: _Name  # its name, a container's ID, or the PID of one of its processes
     reason: Annotated[str, msgspec.Meta(max_length=200)] = ""
     now: bool = False
+    retry: bool = True
 
 
 class _EvictionsQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -33,12 +35,14 @@ class _EvictionsQuery(msgspec.Struct, forbid_unknown_fields=True):
 def routes(context: Context, evictions: EvictBackend, view: Callable[[], View]) -> list[Route]:
     def by_hand(request: Request) -> dict[str, Any]:
         body, after = request.json(_EvictBody), context.events.newest
-        job = _find(context, context.host(), body.job)
+        job = find_job(context, context.host(), body.job)
         reason = "an administrator asked for it" + (f": {printable(body.reason)}" if body.reason else "")
         if not context.host().config.evict.enabled:
             raise ColodError("eviction is disabled in the config", "set enabled = true in [evict]")
         applied = view().outcomes[EvictController.name].acts  # a pause does not hold an administrator back
-        evictions.by_hand(context.host(), job, reason, body.now, applied)
+        evictions.by_hand(
+            context.host(), job, Need(Trigger.MANUAL, reason, retry=body.retry), body.now, applied
+        )
         return {"job": printable(job.name), "group": job.group, "applied": applied, "after": after}
 
     def history(request: Request) -> dict[str, Any]:
@@ -49,7 +53,7 @@ def routes(context: Context, evictions: EvictBackend, view: Callable[[], View]) 
     return [Route("POST", "/v1/evictions", by_hand, root_only=True), Route("GET", "/v1/evictions", history)]
 
 
-def _find(context: Context, host: HostState, name: str) -> Job:
+def find_job(context: Context, host: HostState, name: str, done: str = "evicted") -> Job:
     place = "/"
     with suppress(OSError):
         if name.isascii() and name.isdigit():
@@ -69,5 +73,5 @@ def _find(context: Context, host: HostState, name: str) -> Job:
     if len(found) > 1:
         raise UsageError(f"{name} could be {found[0].name} or {found[1].name}", "give the whole name")
     if (qos := host.layout.groups[found[0].group].qos) is not Qos.BE:
-        raise UsageError(f"{name} is in the {qos} group {found[0].group}, and only BE is ever evicted")
+        raise UsageError(f"{name} is in the {qos} group {found[0].group}, and only BE is ever {done}")
     return found[0]

@@ -1,6 +1,5 @@
 """The routes under /v1/."""
 
-import re
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Annotated, Any
@@ -14,11 +13,7 @@ from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
 from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.daemon.report import Reporter
-from colod.errors import ColodError, UsageError
 from colod.events import KEPT_IN_MEMORY, Events
-from colod.groups.members.registry import LABEL
-from colod.host.kernel import process
-from colod.model.layout import Job
 
 MAX_PAUSE_SECONDS = 366 * 86400
 
@@ -27,14 +22,6 @@ class _EventsQuery(msgspec.Struct, forbid_unknown_fields=True):
     after: Annotated[int, msgspec.Meta(ge=0)] = 0
     limit: Annotated[int, msgspec.Meta(ge=1, le=KEPT_IN_MEMORY)] = 100
     kind: str = ""
-
-
-class _JobBody(msgspec.Struct, forbid_unknown_fields=True):
-    group: Annotated[str, msgspec.Meta(max_length=256)]
-    # For the group's manager: a process other than the caller.
-    pid: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
-    name: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
-    program: Annotated[str, msgspec.Meta(max_length=255)] = ""  # what the caller is about to become
 
 
 class _PauseBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -59,17 +46,6 @@ class Ranks:
         return self._ranks.get(uid, Rank.OTHER)
 
 
-def _named_process(caller: process.Process, pid: int) -> process.Process:
-    try:
-        if not process.in_our_pid_namespace(caller.pid):
-            raise ColodError("the caller is in another PID namespace, where that PID means something else")
-        if pid != process.leader(pid):
-            raise UsageError(f"{pid} is a thread", "give the PID of its process")
-        return process.identify(pid)
-    except OSError:
-        raise ColodError(f"there is no process {pid}") from None
-
-
 def routes(
     reporter: Reporter,
     events: Events,
@@ -83,37 +59,6 @@ def routes(
         return {
             "events": [e for e in events.since(query.after) if e.kind.startswith(query.kind)][-query.limit :]
         }
-
-    def start_job(request: Request) -> Future[dict[str, Any]]:
-        body, uid = request.json(_JobBody), request.peer.uid
-        if body.name and body.pid and not re.fullmatch(LABEL, body.name):
-            raise UsageError("a manager's name for a job may have only letters, digits, '_' and '.'")
-        if body.name and not body.name.isprintable():
-            raise UsageError("the job's name has a control character")
-        try:
-            caller = process.identify(request.peer.pid)
-        except OSError:
-            raise ColodError(
-                "the calling process has ended, or is in a PID namespace that colod cannot see"
-            ) from None
-
-        named = _named_process(caller, body.pid) if body.pid else None
-
-        def start() -> dict[str, Any]:
-            if named:
-                job: Job | None = reconciling.register_job(body.group, named, body.name or "", uid)
-            else:
-                job = reconciling.run_job(body.group, caller, uid, body.name or "", body.program)
-            if job is None:
-                return {"group": body.group, "job": None, "cgroup": None, "evictable": False}
-            return {
-                "group": job.group,
-                "job": job.name,
-                "cgroup": job.cgroup.path,
-                "evictable": job.cgroup.be,
-            }
-
-        return reconciling.call(start)
 
     def do_reload() -> dict[str, bool]:
         reload()
@@ -142,7 +87,6 @@ def routes(
         Route("GET", "/v1/status", lambda _: reporter.status()),
         Route("GET", "/v1/groups", lambda _: {"groups": reporter.groups()}),
         Route("GET", "/v1/events", list_events),
-        Route("POST", "/v1/jobs", start_job),
         Route("POST", "/v1/reload", lambda _: reconciling.call(do_reload), root_only=True),
         Route("POST", "/v1/pause", begin_pause, root_only=True),
         Route("POST", "/v1/resume", lambda _: reconciling.call(end_pause), root_only=True),

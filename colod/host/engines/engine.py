@@ -43,6 +43,7 @@ class _Listed(msgspec.Struct, rename="pascal"):
 
 class _State(msgspec.Struct, rename="pascal"):
     pid: Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+    exit_code: int = 0
 
 
 class _Config(msgspec.Struct, rename="pascal"):
@@ -137,6 +138,15 @@ class Engine:
         return (
             self._call("POST", f"/containers/{id}/stop?t={grace}", 200, 204, 304, 404, wait=grace)[0] != 304
         )
+
+    def start(self, id: str) -> None:
+        self._call("POST", f"/containers/{id}/start", 200, 204, 304)
+
+    def exit_status(self, id: str) -> int:
+        """Of its last run; 0 while it runs."""
+        _, body = self._call("GET", f"/containers/{id}/json", 200)
+        state = _decoded(self.socket, body, _Inspected).state
+        return 0 if state.pid else state.exit_code
 
     def events(self) -> "Feed":
         """It does not wait for the reply, which Podman 5.2 begins only with the first event."""

@@ -73,7 +73,11 @@ class DemandReader(Reader[Demand]):
         """No job wants more than the whole host, and no group more than its own limit."""
         count, cgroups, jobs = len(host.machine.cpus), self._cgroups, {}
         for group in host.layout.be_groups():
-            own = {j: min(count, measure.runnable_threads(cgroups, j)) for j in group.jobs if j not in frozen}
+            own = {
+                j: min(count, measure.runnable_threads(cgroups, j.cgroup.path))
+                for j in group.jobs
+                if j not in frozen
+            }
             limit, total = host.config.groups[group.name].cpu_limit, sum(own.values())
             scale = min(1.0, limit.of(count) / total) if limit and total else 1.0
             freezes = action_for(host.config, group.name) is OnStarvation.FREEZE

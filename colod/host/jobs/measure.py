@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from colod.model.settings import CPU_MAX, CPUSET, Setting
 
 # Of a job with more threads, this many are looked at.
 _THREADS_SAMPLED = 128
-_STALLED_PERCENT = 1.0
+_MOST_OF_IT = 0.75
 # Those that a process gets from its own timers, children and pipes.
 _ROUTINE_SIGNALS = sum(
     1 << (getattr(signal, f"SIG{name}") - 1)
@@ -44,9 +44,13 @@ def is_running(cgroups: Cgroups, job: Job) -> bool:
     )
 
 
-def memory_held(cgroups: Cgroups, job: Job, held: Held | None = None) -> int:
+def memory_held(cgroups: Cgroups, job: Job) -> int:
     """What the job's end would make available. Its cache already is, and its files in tmpfs would stay."""
-    private = read_private(cgroups, job.cgroup.path, held or Held())
+    return freed_by_end(cgroups, job, read_private(cgroups, job.cgroup.path, Held()))
+
+
+def freed_by_end(cgroups: Cgroups, job: Job, private: int | None) -> int:
+    """The same, given the figure of its account."""
     if private is not None and job.kind is not JobKind.MATCH:
         return private
     # What a process allocated before it was moved stays charged to the cgroup that it came from.
@@ -54,9 +58,11 @@ def memory_held(cgroups: Cgroups, job: Job, held: Held | None = None) -> int:
     return max(resident, private or 0)
 
 
-def waits_for_memory(cgroups: Cgroups, job: Job, held: Held) -> bool:
-    text = cgroups.unified and held.text(f"{cgroups.unified.directory(job.cgroup.path)}/memory.pressure")
-    return float(text.split()[1].removeprefix("avg10=")) >= _STALLED_PERCENT if text else False
+def is_spread(cgroups: Cgroups, whole: Iterable[Job]) -> bool:
+    """Whether a job would still be at work without its largest process."""
+    pids = [pid for job in whole for pid in cgroups.primary.pids(job.cgroup.path)]
+    sizes = [memory.private_bytes(pid) for pid in pids[:_THREADS_SAMPLED]]
+    return max(sizes, default=0) < sum(sizes) * _MOST_OF_IT
 
 
 def oom_kills(cgroups: Cgroups, path: str) -> int:
@@ -70,9 +76,9 @@ def oom_kills(cgroups: Cgroups, path: str) -> int:
     return count
 
 
-def runnable_threads(cgroups: Cgroups, job: Job) -> float:
+def runnable_threads(cgroups: Cgroups, path: str) -> float:
     """A thread that waits for a CPU or for its quota is as runnable as one that runs."""
-    tids = cgroups.primary.tids(job.cgroup.path)
+    tids = cgroups.primary.tids(path)
     sampled, count = tids[:: math.ceil(len(tids) / _THREADS_SAMPLED) or 1], 0
     for tid in sampled:
         with suppress(OSError):

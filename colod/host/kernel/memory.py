@@ -11,7 +11,7 @@ from colod.host.kernel.held import Held
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
-_MEMINFO = re.compile(r"\n(Mem\w+|SwapFree|Shmem|Huge\w+): +(\d+)")
+_MEMINFO = re.compile(r"\n(Mem\w+|Swap[TF]\w+|Shmem|Huge\w+): +(\d+)")
 _ARC = re.compile(r"^(size|c_min) +\d+ +(\d+)", re.MULTILINE)
 _VMSTAT = re.compile(r"\n(pgscan_kswapd|pgscan_direct|workingset_refault\w*|oom_kill) (\d+)")
 _PER_CPU = re.compile(r"^ +count: +(\d+)", re.MULTILINE)
@@ -29,6 +29,7 @@ class Meminfo(NamedTuple):
     shmem: int
     swap_free: int
     total: int
+    swap_total: int
 
 
 class Vmstat(NamedTuple):
@@ -44,9 +45,8 @@ def meminfo(proc: str = "/proc") -> Meminfo:
     huge = kib.get("Hugetlb", kib.get("HugePages_Total", 0) * kib.get("Hugepagesize", 0))
     usable = (kib["MemTotal"] - huge) * 1024
     available = min(usable, kib["MemAvailable"] * 1024 + _zfs_spare(proc))
-    return Meminfo(
-        usable, available, *(kib[name] * 1024 for name in ("MemFree", "Shmem", "SwapFree", "MemTotal"))
-    )
+    names = ("MemFree", "Shmem", "SwapFree", "MemTotal", "SwapTotal")
+    return Meminfo(usable, available, *(kib.get(name, 0) * 1024 for name in names))
 
 
 def _zfs_spare(proc: str) -> int:

@@ -1,10 +1,7 @@
 """Finds the batch jobs that are at work, the cgroups by which each can be held, and the program that it runs."""
 
-import re
 import time
-import zlib
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from colod.control.cpu.plan import takes_containers_on_v1
@@ -12,10 +9,11 @@ from colod.core.readings.latency import BUSY_BITS, Suspect
 from colod.core.snapshot import Snapshot
 from colod.host.cgroups.mounts import Cgroups, cpu_seconds_in
 from colod.host.disks.meters import read_counters
+from colod.host.jobs.programs import program_key
 from colod.host.kernel.cmdline import CmdlineReader
 from colod.host.kernel.held import Held
 from colod.host.reader import Reader, Request
-from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind
+from colod.model.layout import Cgroup, GroupLayout, HostState, Job
 
 _LEAST_CORES, _LEAST_IOPS = 0.005, 3.0  # less than a held job keeps
 _LEAST_SENDING_CORES = 1e-4  # while BE uses a link, since traffic is not counted by job
@@ -117,16 +115,7 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
         least = _LEAST_SENDING_CORES if self._bits else _LEAST_CORES
         tracked.since = (tracked.since or now) if tracked.cores >= least or tracked.iops else None
         if tracked.since and not tracked.program and now >= tracked.seen_at + _STARTED_SECONDS:
-            tracked.program = self._program(job)
-
-    def _program(self, job: Job) -> str:
-        """Dates and ids differ from run to run, so long numbers are left out. Only a digest of a command is kept."""
-        words = job.container.image if job.container else job.name if job.kind is JobKind.UNIT else ""
-        if not words or job.name.startswith("run-"):  # systemd-run's name for any command
-            with suppress(OSError, ValueError):
-                words = " ".join(self._cmdlines.get(min(self._cgroups.primary.pids(job.cgroup.path))))
-        digest = zlib.crc32(re.sub(r"\d[\d:/_.-]{3,}", "", words).encode(errors="replace"))
-        return f"{job.group}/{digest:08x}" if words else ""
+            tracked.program = program_key(self._cgroups, self._cmdlines, job)
 
     def _suspects(self, host: HostState, group: GroupLayout) -> Iterator[Suspect]:
         cpu, io = self._cgroups.tree("cpu"), self._cgroups.tree("io")

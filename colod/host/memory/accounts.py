@@ -79,6 +79,13 @@ def read_account(cgroups: Cgroups, path: str, held: Held) -> Account | None:
     )
 
 
+def read_swapped(cgroups: Cgroups, path: str, held: Held) -> int:
+    tree = cgroups.tree("memory")
+    if tree and tree.v1:
+        return _stat(tree, path, held).get("swap", 0)
+    return int(held.read(f"{tree.directory(path)}/memory.swap.current") or 0) if tree else 0
+
+
 def at_own_limit(cgroups: Cgroups, path: str) -> bool:
     """Whether the cgroup, a slice around it or a unit in it has filled a limit that someone gave it.
 

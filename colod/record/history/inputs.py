@@ -9,7 +9,6 @@ from colod.control.evict.controller import EvictController
 from colod.control.io.controller import IoController
 from colod.control.io.disk import DiskState
 from colod.control.memory.controller import MemoryController
-from colod.control.memory.plan import MemoryPlan
 from colod.control.memory.standing import guards, on_v1
 from colod.control.net.controller import NetController, plans_for
 from colod.core.engine import View
@@ -99,8 +98,7 @@ class Translator:
         if use is None or not guards(view.host):
             return
         if Source.MEMORY in snapshot.fresh:
-            applied = view.outcomes[MemoryController.name].applied
-            yield _memory(at, use, view.state_of(MemoryController).plan, on_v1(view.host), applied)
+            yield _memory(at, use, view)
         if snapshot.jobs and snapshot.jobs.weighed_at and Source.JOBS in snapshot.fresh:
             full = use.available <= use.usable * (1 - _JOBS_FROM)
             if last.state_of(EvictController).memory.waiting or (
@@ -108,7 +106,14 @@ class Translator:
             ):
                 self._jobs_at, running = at, (each for each in snapshot.jobs.jobs.items() if each[1].running)
                 sizes = (
-                    JobSize(printable(j.name), j.group, u.memory, round(u.cpu_seconds, 2), u.stalled, u.blame)
+                    JobSize(
+                        printable(j.name),
+                        j.group,
+                        u.memory,
+                        round(u.cpu_seconds, 2),
+                        bool(u.stalled),
+                        u.blame,
+                    )
                     for j, u in running
                 )
                 yield _jobs(at, "memory", sizes)
@@ -173,7 +178,8 @@ def _links(at: float, view: View) -> Iterator[Row]:
             )
 
 
-def _memory(at: float, sample: MemoryUse, plan: MemoryPlan, v1: bool, applied: bool) -> Row:
+def _memory(at: float, sample: MemoryUse, view: View) -> Row:
+    plan, holding = view.state_of(MemoryController).plan, view.snapshot.holding
     harm, limit = sample.harm, plan.ceiling.limit if plan.ceiling else None
     return records.Memory(
         at,
@@ -190,9 +196,11 @@ def _memory(at: float, sample: MemoryUse, plan: MemoryPlan, v1: bool, applied: b
         harm.group if harm else None,
         rounded(harm.stall, 4) if harm else None,
         round(harm.refaults) if harm else 0,
-        v1,
-        applied,
+        on_v1(view.host),
+        view.outcomes[MemoryController.name].applied,
         None if limit is None else int(limit) >> 10,
+        view.host.layout.has_services,
+        bool(holding and holding.frozen),
     )
 
 

@@ -223,6 +223,8 @@ class Memory(Row, tag="memory"):
     v1: bool
     applied: bool
     ceiling_kib: int | None
+    services: bool = True  # some were running
+    holding: bool = False  # a job was frozen until there was room
 
 
 class Demand(Row, tag="demand"):

@@ -29,7 +29,8 @@ class Range(NamedTuple):
     until: float
 
 
-def _moment(text: str, now: float) -> float:
+def moment(text: str, now: float) -> float:
+    """What could be several moments is the latest that is past."""
     words = " ".join(text.lower().replace(", ", " ").split())
     if words == "now":
         return now
@@ -38,8 +39,8 @@ def _moment(text: str, now: float) -> float:
     if re.match(r"[0-9]{4}-", words):
         with suppress(ValueError):
             return datetime.fromisoformat(words.upper()).timestamp()
-    if (moment := _on_calendar(words, now)) is not None:
-        return moment
+    if (found := _on_calendar(words, now)) is not None:
+        return found
     length = re.sub(r"^an? ", "1 ", re.sub(r"^(now ?)?- ?| ?ago$", "", words))
     if not length[-1:].isalpha():
         raise ValueError("it has no unit")
@@ -47,7 +48,7 @@ def _moment(text: str, now: float) -> float:
 
 
 def _on_calendar(words: str, now: float) -> float | None:
-    """A day, a time of day, or both in either order. What could be several moments is the latest that is past."""
+    """A day, a time of day, or both in either order."""
     words = re.sub(r"\bnoon\b", "12:00", words)
     clock, zone, day = time(), None, words
     if found := _CLOCK.search(words):
@@ -126,8 +127,8 @@ def _year_last(first: int, second: int, year: int) -> date:
 def _flag(name: str, text: str, now: float) -> float:
     cause = f"--{name}: cannot read {text[:80]!r} as a time"
     try:
-        if (moment := _moment(text, now)) < _LATEST:
-            return max(0.0, moment)
+        if (found := moment(text, now)) < _LATEST:
+            return max(0.0, found)
     except AmbiguousError as error:
         raise UsageError(f"{cause}: {error}", error.hint) from None
     except (ValueError, OverflowError, OSError):

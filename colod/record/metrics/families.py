@@ -16,7 +16,16 @@ from colod.record.metrics.exposition import Family, Samples
 MOST_DEVICES = 32  # disks, and as many links
 _INCIDENTS = ("runq", "memory", "io")
 # So that `increase` sees their first, these start at 0.
-_EXPECTED_EVENTS = ("memory.oom", "memory.release", "evict.spared", "evict.freeze", "cpu.relief", "io.relief")
+_EXPECTED_EVENTS = (
+    "memory.oom",
+    "memory.release",
+    "evict.spared",
+    "evict.freeze",
+    "job.at_risk",
+    "job.late",
+    "cpu.relief",
+    "io.relief",
+)
 
 Labelled = Iterator[tuple[dict[str, object], Any]]
 Read = Callable[["Replies"], Samples]
@@ -268,6 +277,7 @@ FAMILIES = tuple(
             "How long BE has been stalled under its ceiling.",
             _each(_node, "memory.stalled_for"),
         ),
+        ("memory_held_jobs", "Jobs that are frozen until there is room.", _each(_node, "memory.held_jobs")),
         ("memory_level_info", "The level that dynlevel is at.", _level),
         ("evictions_total", "Evictions that were begun.", _counted("evict.start", "trigger", _TRIGGERS)),
         (
@@ -313,6 +323,9 @@ FAMILIES = tuple(
         ("burst_raised_quotas", "Services' quotas that are raised now.", _each(_node, "burst.raised")),
         ("probes_info", "The back end in use.", _backend),
         ("group_jobs", "The group's jobs.", _each(_groups, "job_count")),
+        ("group_jobs_at_risk", "Those that may miss their deadline.", _each(_groups, "jobs_at_risk")),
+        ("group_jobs_late", "Those that have missed it.", _each(_groups, "jobs_late")),
+        ("group_jobs_promoted", "Those that are promoted.", _each(_groups, "jobs_promoted")),
         ("group_evictions_total", "Its jobs that were evicted.", _losses("evict.start")),
         ("group_oom_kills_total", "Times that the kernel killed in one of its jobs.", _losses("job.oom")),
         ("group_containers", "Those that are containers.", _each(_groups, "containers.count")),

@@ -10,7 +10,7 @@ from colod.control.evict.starvation import action_for
 from colod.record.history import records
 from colod.record.replay.track import GAP_SECONDS, Stage
 
-_REPLAYED = frozenset(Trigger) - {Trigger.LIMIT, Trigger.MANUAL}
+_REPLAYED = frozenset(Trigger) - {Trigger.JOB_STALL, Trigger.LIMIT, Trigger.MANUAL}
 
 
 @dataclass
@@ -36,6 +36,10 @@ class Spells:
     def recorded(self, row: records.Need) -> None:
         if row.trigger in _REPLAYED:
             self._extend(self._recorded, row.at, row.trigger, row.job)
+        elif row.trigger == Trigger.JOB_STALL and row.job:
+            self._stage.cannot_know(
+                "Whether a job would still be evicted for job_stall: allowances are not replayed."
+            )
 
     def replayed(self, at: float, trigger: Trigger, job: str | None) -> None:
         self._extend(self._replayed, at, str(trigger), job)

@@ -22,10 +22,10 @@ from colod.core.controller import Ceiling
 from colod.core.engine import Engine, View
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.disks import DiskSurvey
-from colod.core.readings.jobs import Evictions
+from colod.core.readings.jobs import Evictions, Holding
 from colod.core.readings.links import Side, Traffic, Way
 from colod.core.readings.probes import Probed
-from colod.core.snapshot import AT_ONCE, Snapshot, Source
+from colod.core.snapshot import Snapshot, Source
 from colod.model.layout import Cgroup, GroupLayout, HostState, Job, JobKind, Layout, Machine
 from colod.record.history import records
 from colod.record.history.records import Row
@@ -37,6 +37,7 @@ from colod.record.replay.track import GAP_SECONDS, Stage
 # The daemon's timers fire a little late. Where it decided this soon after a replayed timer, so does the replay.
 _LATE_SECONDS = 0.02
 _JOBS_SECONDS = 120.0  # older figures of the jobs name no victim
+_SOME_JOB = Job("", "", JobKind.RUN, BE)
 _PROBED, _BLIND = Probed(None), Probed("the probes raised no alarms then")
 
 
@@ -47,6 +48,7 @@ class _Facts(NamedTuple):
     batch: bool = True
     v1: bool = False
     memory_applied: bool = True
+    services: bool = True
 
 
 class Player:
@@ -97,9 +99,12 @@ class Player:
                     )
                     self._step(row.at, probes=replace(probed, alarms=[alarm]))
             case records.Memory():
-                self._facts = self._facts._replace(batch=True, v1=row.v1, memory_applied=row.applied)
-                self._step(row.at, memory=readings.memory(self._config, row))
-                if self._engine.needs[Source.JOBS] == AT_ONCE:
+                self._facts = self._facts._replace(
+                    batch=True, v1=row.v1, memory_applied=row.applied, services=row.services
+                )
+                holding = Holding(frozenset([_SOME_JOB] * row.holding))
+                self._step(row.at, memory=readings.memory(self._config, row), holding=holding)
+                if self._view and self._view.state_of(EvictController).memory.waiting:
                     self._step(row.at, jobs=readings.jobs(row.at, self._sizes("memory", row.at)))
                 ceiling = None if row.ceiling_kib is None else row.ceiling_kib << 10
                 self._compare(row.at, Ceiling("memory", None, "bytes", row.usable_kib << 10, ceiling))
@@ -211,7 +216,8 @@ def _host(config: Config, facts: _Facts) -> HostState:
     )
     groups = {}
     for name, group in config.groups.items():
-        jobs = (Job(name, name, JobKind.RUN, Cgroup(name)),) if name == busy and facts.batch else ()
+        runs = facts.services if group.qos.is_service else name == busy and facts.batch
+        jobs = (Job(name, name, JobKind.RUN, Cgroup(name)),) if runs else ()
         groups[name] = GroupLayout(name, group.qos, group.effective_priority, Cgroup(name), jobs=jobs)
     machine = Machine(
         tuple(range(facts.cpus)), controllers={"cpu": 2, "io": 2, "memory": 1 if facts.v1 else 2}

@@ -32,7 +32,8 @@ def test_every_record_names_its_user_program_and_group(service):
     service.use(f"{ETL}evict_hook = {json.dumps(hook)}\n")
     before, label = metric("colod_group_evictions_total", "etl"), "night <b>run</b>"
     job = service.run("etl", ["sh", "-c", "sleep 1000 ; : hunter2"], "--name", label, user="nobody", cwd="/")
-    until(lambda: Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text())
+    child = until(lambda: Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().strip())
+    until(lambda: Path(f"/proc/{child}/comm").read_text() == "sleep\n")
     service.post("evictions", job=label)
     assert job.wait(30) == -signal.SIGTERM
 

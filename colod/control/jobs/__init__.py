@@ -1,0 +1,1 @@
+"""Helps batch jobs finish: who may start, and who is promoted."""

@@ -1,0 +1,1 @@
+"""What is known of each batch job, from its start until long after its end."""
