@@ -15,7 +15,7 @@ from tests.lab.command import run
 
 RESULTS = Path(__file__).parents[2] / "build" / "bench" / "memory"
 GUESTS = ("v2", "v1")
-SMALL_GUEST_MIB = 512
+SMALL_GUEST_MIB, LARGE_GUEST_MIB = 512, 2048
 
 
 class Run(NamedTuple):
@@ -35,6 +35,13 @@ def runs(trials: int, seconds: int) -> Iterator[Run]:
         yield Run("survive", guest, (arm, swap), (str(trials),), SMALL_GUEST_MIB)
     for guest, arm in product(GUESTS, ("alone", "colod", "unmanaged")):
         yield Run("throughput", guest, (arm,), (str(seconds),))
+    for length, arm in product(("20", "60"), ("5", "12", "plain", "memory")):
+        yield Run("twelve", "v2", (length, arm), (), LARGE_GUEST_MIB)
+    for arm in ("alone", "colod", "unmanaged"):
+        yield Run("squeeze", "v2", (arm, "swap"), ("60", "1"), LARGE_GUEST_MIB)
+    for arm in ("colod", "unmanaged"):
+        yield Run("squeeze", "v2", (arm, "noswap"), ("2", str(trials)))
+        yield Run("neighbour", "v2", (arm,))
     yield from (Run("reach", guest) for guest in GUESTS)
     yield from (Run("trace", "v2", (strategy,)) for strategy in ("fssr", "dynlevel", "none"))
 
@@ -50,7 +57,7 @@ def measure(each: Run, folder: Path) -> None:
             (folder / f"{each.name}.json").write_text(json.dumps({"version": 1, "results": results}))
 
     command = ["python", "-m", f"bench.memory.{each.part}", *each.arm, *each.length]
-    limit = 300 + 30 * sum(map(int, each.length))
+    limit = 600 + 30 * sum(map(int, each.length))
     if status := run(each.guest, command, memory_mib=each.memory_mib, timeout=limit, show=store):
         raise LabError(f"{each.name} ended with status {status}:\n{''.join(output)}")
 

@@ -12,15 +12,16 @@ LEAK_MIB_A_SECOND = 100
 
 def main() -> None:
     with daemon(True) as colod:
-        job, top = Hog.start(colod, "etl").do("hold", 0), colod.top("etl")
+        job = Hog.start(colod, "etl").do("hold", 0)
+        top = kernel.cgroup_of(job.pid, "memory")
         available, kills, reached, held_at = memory.meminfo("MemAvailable"), memory.oom_kills(), 0.0, None
         job.tell("hold", 1 << 20, LEAK_MIB_A_SECOND)
         while job.alive:
-            if held_at is None and kernel.V2 and "\nhigh 0\n" not in kernel.read(top, "memory.events"):
+            if held_at is None and colod.feature("memory")["held_jobs"]:
                 held_at = time.monotonic()
             elif held_at is None:
                 reached = max(reached, memory.stat(top, "anon" if kernel.V2 else "rss") / memory.MIB)
-            time.sleep(0.05)
+            time.sleep(0.1)
         emit(
             available_mib=available,
             reached_mib=round(reached),

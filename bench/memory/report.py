@@ -80,8 +80,56 @@ def _reach(results: Results) -> Iterator[list[object]]:
         ]
 
 
+def _twelve(results: Results) -> Iterator[list[object]]:
+    yield ["Each job lasts", "Started by", "Finished", "Seconds", "Of -P5"]
+    names = {"plain": "`xargs -P12 colodctl run`", "memory": "the same with `--memory`"}
+    for (_, length, arm), (run,) in _part(results, "twelve"):
+        best = results.get(f"twelve-v2-{length}-5")
+        ratio = f"{run['seconds'] / best[0]['seconds']:.2f}" if best and run["finished"] == 12 else "-"
+        yield [f"{length} s", names.get(arm, f"`xargs -P{arm}`"), run["finished"], run["seconds"], ratio]
+
+
+def _squeeze(results: Results) -> Iterator[list[object]]:
+    yield [
+        "Swap",
+        "Arm",
+        "Service survived",
+        "Seconds to grow",
+        "Passes",
+        "Major faults",
+        "Jobs lost",
+        "Fewest",
+    ]
+    for (_, arm, swap), trials in _part(results, "squeeze"):
+        lived = [trial for trial in trials if trial["survived"]]
+        figures = (
+            f"{median(t[key] for t in lived):.4g}" if lived else "-"
+            for key in ("grew_in", "passes", "major_faults")
+        )
+        lost, fewest = (
+            mean(t["jobs_lost"] for t in trials),
+            [mean(t["fewest"][n] for t in trials) for n in (0, 1)],
+        )
+        least = "-" if swap == "swap" else f"{fewest[0]:.2f} to {fewest[1]:.2f}"
+        yield [
+            "yes" if swap == "swap" else "no",
+            arm,
+            f"{len(lived)} of {len(trials)}",
+            *figures,
+            f"{lost:.2f}",
+            least,
+        ]
+
+
+def _neighbour(results: Results) -> Iterator[list[object]]:
+    yield ["Arm", "Mean pace", "Worst 5 s"]
+    for (_, arm), (run,) in _part(results, "neighbour"):
+        yield [arm, f"{mean(run['paces']):.0%}", f"{min(run['paces']):.0%}"]
+
+
 def tables(results: Results) -> str:
-    return "\n\n".join(filter(None, (markdown(part(results)) for part in (_survive, _throughput, _reach))))
+    parts = _survive, _throughput, _reach, _twelve, _squeeze, _neighbour
+    return "\n\n".join(filter(None, (markdown(part(results)) for part in parts)))
 
 
 def plots(results: Results, folder: Path) -> Iterator[Path]:

@@ -1,4 +1,4 @@
-"""Twelve jobs of 300 MB are started at once by xargs. How many finish, and when?"""
+"""Twelve jobs of 300 MB are started at once, and each lasts some seconds. How many finish, and when?"""
 
 import shlex
 import subprocess
@@ -10,26 +10,25 @@ from bench.memory.rig import daemon, emit
 from tests.support.memory import scripted
 
 JOBS, MIB = 12, 286
-WORK = {"waits": "sleep:20", "computes": "work:8"}
 
 
-def trial(kind: str, arm: str) -> None:
+def trial(seconds: str, arm: str) -> None:
     """`arm` is a number for xargs alone, or says which flags colodctl gets."""
     with daemon(not arm.isdigit()) as colod:
         flags = ["--memory", "300MB"] * (arm == "memory")
         prefix = [] if arm.isdigit() else colod.ctl_command("run", "--group", "etl", *flags, "--")
         # xargs would give up at the first job that is killed.
-        job = shlex.join([*prefix, *scripted(f"hold:{MIB}", WORK[kind])]) + " && echo done; true"
+        job = shlex.join([*prefix, *scripted(f"hold:{MIB}", f"sleep:{seconds}")]) + " && echo done; true"
         command = ["xargs", "-n1", f"-P{arm if arm.isdigit() else JOBS}", "sh", "-c", job]
         began = time.monotonic()
         said = subprocess.run(command, input="x\n" * JOBS, capture_output=True, text=True).stdout
         emit(arm=arm, finished=said.count("done"), seconds=round(time.monotonic() - began, 1))
 
 
-def main(kind: str, *arms: str) -> None:
+def main(seconds: str, *arms: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("0")
     for arm in arms:
-        trial(kind, arm)
+        trial(seconds, arm)
 
 
 if __name__ == "__main__":

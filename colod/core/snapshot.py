@@ -100,3 +100,11 @@ class Snapshot(msgspec.Struct, frozen=True):
     # On how many cgroups each is set, and the refusals.
     vendor_files: dict[str, tuple[int, list[str]]] | None = None
     deferred: tuple[Deferred, ...] | None = None
+
+    @property
+    def stopped_jobs(self) -> set[Job]:
+        """Those that colod keeps from running, for lack of memory or of CPU."""
+        return {
+            *(self.holding.held if self.holding else ()),
+            *(self.evictions.frozen if self.evictions else ()),
+        }

@@ -105,7 +105,9 @@ class Want(NamedTuple):
     # If given, the value takes the place of the admin's own, even where it is looser, but only while that is
     # one of these. Once the admin has set anything else, the want is void.
     replaces: tuple[Any, ...] = ()
-    overrides: bool = False  # it takes the place of the standing value and the admin's, even where it is looser
+    overrides: bool = (
+        False  # it takes the place of the standing value and the admin's, even where it is looser
+    )
 
 
 def _limit(name: str) -> Callable[[float, Manager], Property]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import kernel, memory, mixes
+from tests.support import kernel, memory
 from tests.support.memory import MIB, PIPES, Hog, scripted
 from tests.support.waiting import holds, until
 
@@ -38,6 +38,12 @@ def frozen(job):
     return kernel.read(kernel.cgroup_of(job.pid), "cgroup.freeze") == "1"
 
 
+def is_stopped(job):
+    """Frozen, or throttled at a limit well below its size."""
+    path = kernel.cgroup_of(job.pid, "memory")
+    return frozen(job) or memory.ceiling(path) < memory.used(path) * 0.95
+
+
 @contextmanager
 def held_job(colod, *more):
     """One that cannot have its memory until an older job ends."""
@@ -45,7 +51,7 @@ def held_job(colod, *more):
     oldest = colod.run("etl", scripted(f"hold:{size}", "say", "spin"), **PIPES)
     oldest.stdout.readline()
     job = colod.run("etl", [*more, *scripted(f"hold:{size}:100", "sleep:1")])
-    until(lambda: frozen(job))
+    until(lambda: listed(colod, "held") and is_stopped(job))
     yield oldest, job
 
 
@@ -74,7 +80,7 @@ def test_a_job_that_fits_is_left_alone_and_so_is_its_neighbour(colod):
     large = Hog.start(colod, "etl").do("hold", 0)
     before, began = int(counter.read_text()), time.monotonic()
     large.do("hold", memory.beyond(7), 150)
-    holds(lambda: large.alive and not frozen(large), seconds=3)
+    holds(lambda: large.alive and not is_stopped(large), seconds=3)
     assert (int(counter.read_text()) - before) / (time.monotonic() - began) > 3.5
     assert not colod.events("evict")
 
@@ -86,7 +92,7 @@ def test_a_pipeline_gets_the_last_room(colod):
     first = colod.run("etl", scripted(f"hold:{share(0.4)}", "say", "hear"), **PIPES)
     first.stdout.readline()
     time.sleep(1)
-    second = colod.run("etl", scripted(f"hold:{memory.beyond(8) - 6}:30", "say"), stdout=first.stdin)
+    second = colod.run("etl", scripted(f"hold:{memory.beyond(9) - 6}:30", "say"), stdout=first.stdin)
     assert statuses([second, first]) == [0, 0] and not colod.events("evict")
 
 
@@ -146,9 +152,10 @@ def test_with_swap_a_job_may_be_larger_than_memory(colod, guest):
 def test_a_stop_or_a_crash_thaws_every_held_job(colod, how):
     colod.start(CONFIG)
     with held_job(colod) as (oldest, job):
+        time.sleep(0.5)
         colod.process.send_signal(signal.SIGSTOP)
         colod.end(oldest)
-        holds(lambda: frozen(job), seconds=0.5)
+        holds(lambda: is_stopped(job), seconds=0.5)
         colod.process.send_signal(signal.SIGCONT) if how != "kill" else None
         colod.post("pause") if how == "pause" else getattr(colod, how)()
         assert job.wait(60) == 0
@@ -181,17 +188,3 @@ def test_a_job_that_names_its_memory_waits_for_room(colod):
     assert (row["pid"], row["memory_asked"]) == (second.pid, size * MIB)
     first.stdin.write(b"\n")
     assert statuses([first, second]) == [0, 0] and not colod.events("memory.hold")
-
-
-@pytest.mark.guests("v2")
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize("seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.full) for seed in (3, 4, 5))])
-def test_a_random_mix_loses_nothing_that_it_keeps_without_colod(seed):
-    mix = mixes.mix(seed)
-    managed = mixes.run(mix, managed=True)
-    # Only a loss calls for the control.
-    lost = any(
-        status != 0 and kind != mixes.LEAK
-        for status, (_, kind, _) in zip(managed["statuses"], mix.jobs, strict=True)
-    )
-    assert mixes.faults(mix, mixes.run(mix, managed=False) if lost else managed, managed) == [], managed

@@ -69,7 +69,10 @@ def test_a_job_does_not_wait_for_its_own_place(colod):
     assert run(colod, ["sh", "-c", '"$@"; exit 3', "sh", *inner]).wait(30) == 3
 
 
-@pytest.mark.parametrize(("config", "flags"), [("retry = 2\n", ()), ("retry = 9\n", ("--retry", "2"))])
+@pytest.mark.parametrize(
+    ("config", "flags"),
+    [("retry = 2\n", ()), pytest.param("retry = 9\n", ("--retry", "2"), marks=pytest.mark.full)],
+)
 def test_an_evicted_job_runs_again_with_its_input_as_often_as_was_asked(colod, config, flags):
     colod.start(GROUPS + config)
     source, copy = colod.folder / "in", colod.folder / "out"
@@ -135,6 +138,7 @@ def test_a_promoted_job_gains_and_the_others_do_not(colod):
     assert colod.feature("cpu")["state"] == "active"
 
 
+@pytest.mark.full
 def test_a_group_gets_its_guarantee_beside_a_busy_service_and_more_without(colod):
     colod.start(GROUPS + "guaranteed_cpu = 0.5\n" + OTHER)
     job, other = colod.run("etl", SPIN), colod.run("other", SPIN)
@@ -144,6 +148,7 @@ def test_a_group_gets_its_guarantee_beside_a_busy_service_and_more_without(colod
     settles(lambda: min(kernel.cores_used([job.pid], [other.pid], seconds=1)) > 0.57)
 
 
+@pytest.mark.full
 def test_a_job_that_would_be_late_by_its_earlier_run_is_promoted_by_steps(colod):
     colod.start(GROUPS + 'deadline = "25s"\n')
     work = [sys.executable, "-S", "-c", "import time\nwhile time.process_time() < 4: pass"]
@@ -185,10 +190,11 @@ def test_a_windows_values_are_in_force_while_it_is_open_also_after_a_restart(col
     start = time.strftime("%F %T", time.localtime(opens := int(time.time()) + 4))
     window = f'[[windows]]\nstart = "{start}"\nlength = "8s"\nset = {{ groups.etl.cpu_limit = 0.25 }}\n'
     colod.start(GROUPS + window)
-    job = colod.run("etl", SPIN)
+    colod.run("etl", SLEEP)
+    own = colod.group("etl")["cgroup"]
 
     def limit():
-        return kernel.effective_quota(job.pid)
+        return kernel.quota(own)
 
     assert limit() > 1 and colod.status()["window"] is None
     until(lambda: limit() == 0.25)

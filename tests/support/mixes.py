@@ -60,6 +60,11 @@ def run(chosen, managed):
             stack.enter_context(memory.swap(current().spare_drive, SWAP_MIB))
         TMPFS.mkdir()
         stack.callback(shutil.rmtree, TMPFS)
+        score = Path(
+            "/proc/self/oom_score_adj"
+        )  # the kernel must be free to choose, whatever was passed down
+        stack.callback(score.write_text, score.read_text())
+        score.write_text("0")
         colod = Colod()
         stack.callback(colod.close)
         if managed:

@@ -70,7 +70,7 @@ class Host:
 
     def _advance(self, turn, work):
         if turn and turn.held_since is not None:
-            work.held_for, work.stalled = work.held_for + TICK, False
+            work.held_for, work.stalled = work.held_for + TICK, not turn.frozen and work.size < work.peak
             return
         limit = turn.allowance / MIB + 1 if turn and turn.allowance is not None else math.inf
         wanted = min(work.peak, work.size + work.rate * TICK)
@@ -164,7 +164,7 @@ def test_the_wait_for_an_oldest_job_that_never_ends_is_bounded(busy, longest):
 
 
 def test_the_second_of_a_pipeline_soon_gets_the_last_room():
-    host = Host(Work(400, seconds=math.inf, busy=False), Work(425, start=10, seconds=1), service=1)
+    host = Host(Work(400, seconds=math.inf, busy=False), Work(415, start=10, seconds=1), service=1)
     assert host.run(40) == [None, "done"]
 
 

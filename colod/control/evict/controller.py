@@ -66,9 +66,8 @@ class EvictController(Controller[EvictState]):
             why = "it has ended, or the config no longer freezes it"
             for_cpu = Decision(Starving(), actions=[Thaw(job, why) for job in evictions.frozen])
         elif Source.DEMAND in snapshot.fresh:
-            waiting = snapshot.holding.frozen if snapshot.holding else frozenset()
             for_cpu = cpu.step(
-                state.cpu, inputs.host, snapshot.demand, evictions, promotions.keys() | waiting
+                state.cpu, inputs.host, snapshot.demand, evictions, promotions.keys() | snapshot.stopped_jobs
             )
         thaws = [Thaw(job, "it was promoted") for job in evictions.frozen if job in promotions]
         return Decision(

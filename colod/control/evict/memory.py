@@ -15,7 +15,7 @@ from colod.control.memory.protection import protected_service
 from colod.core.controller import Decision, Inputs, Note
 from colod.core.readings.jobs import Evictions, JobFigures
 from colod.core.readings.memory import MemoryUse
-from colod.model.layout import HostState, is_within
+from colod.model.layout import HostState, Job, is_within
 from colod.text import size_text
 
 # Measuring every job is dear, so a need that ended no job is looked at again only after this long.
@@ -25,6 +25,7 @@ _REMEASURED_SECONDS = 5.0
 # For this long after an eviction, the pages that it freed may still be missing from what is available.
 _LAG_SECONDS = 5.0
 _REPEAT_SECONDS = 60.0
+_GROWING_PERCENT = 2.0  # of memory a second
 _HOLDERS = {
     "services": "services",
     "tmpfs": "tmpfs and shared memory",
@@ -109,6 +110,14 @@ def _answer(
     victim = choose(candidates, need.amount - coming, None if need.least is None else need.least - coming)
     if victim is None:
         return _spare(state, need, use, _holders(config, use, figures))
+    if need.trigger is Trigger.WATERMARK:
+        if victim.blame and _is_better_capped(victim.job, inputs, use, figures):
+            return Decision(state)
+        # While the services are still growing, a small job would only be the first of several.
+        if state.watch.growth > max(use.share(_GROWING_PERCENT), victim.frees - need.amount):
+            victim = max(
+                (each for each in candidates if each.order == victim.order), key=lambda each: each.frees
+            )
     # A job that goes last waits for the rest of its group, but counts when asking whether any should go.
     if victim not in (due := whose_turn(inputs.host, evictions, candidates)):
         group = victim.job.group
@@ -121,6 +130,13 @@ def _answer(
         not inputs.applies(MemoryController),
     )
     return Decision(replace(state, freed=victim.frees, helpless=None), actions=[end])
+
+
+def _is_better_capped(job: Job, inputs: Inputs, use: MemoryUse, figures: JobFigures) -> bool:
+    """A job of many processes that has overshot its allowance is held by that, and then loses only one of them."""
+    turn = inputs.state_of(MemoryController).allowances.turns.get(job)
+    critical = needs.used_percent(use.usable, use.available) >= inputs.host.config.evict.critical_percent
+    return figures.jobs[job].spread and turn is not None and turn.allowance is not None and not critical
 
 
 def _holders(config: Config, use: MemoryUse, figures: JobFigures) -> dict[str, int]:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from colod.config import Config
 from colod.control.memory.ceiling import BAND_PERCENT, room
@@ -16,7 +17,7 @@ from colod.text import size_text
 
 # A stall names no amount. An eviction that frees less than this would not be noticed.
 _STALL_PERCENT = 4.0
-_GAP_SECONDS = 2.0
+_GAP_SECONDS, _LEAST_SECONDS = 2.0, 0.2
 # Of the reserve. From a half on, the services' cache is no longer counted as theirs, and soon goes.
 _OVERRUN_SHARE = 0.4
 # Work that is over a new `memory_limit` may stay, until it grows by this much more.
@@ -47,6 +48,8 @@ class Watch(msgspec.Struct, frozen=True):
     over: bool = False  # has passed the high mark, and is not yet back at the low one
     harmed_since: float | None = None
     harmed_at: float = -math.inf
+    last: tuple[float, int] = (-math.inf, 0)  # the last sample's time, and what all but BE held
+    growth: float = 0.0  # of that, in bytes a second
 
 
 def used_percent(usable: int, available: int) -> float:
@@ -56,10 +59,17 @@ def used_percent(usable: int, available: int) -> float:
 def watch(before: Watch, config: Config, sample: MemoryUse) -> Watch:
     marks, now, used = config.evict, sample.time, used_percent(sample.usable, sample.available)
     over = used >= marks.high_percent or (before.over and used > marks.low_percent)
+    if now > before.last[0]:
+        others, seconds = sample.usable - sample.available - sample.be_fixed, now - before.last[0]
+        growth = max((others - before.last[1]) / max(seconds, _LEAST_SECONDS), before.growth * 0.5**seconds)
+        before = replace(before, last=(now, others), growth=growth)
     if sample.harm and (sample.harm.stall or 0.0) >= marks.stall_percent / 100:
-        return Watch(over, now if before.harmed_since is None else before.harmed_since, now)
-    return Watch(
-        over, before.harmed_since if now - before.harmed_at <= _GAP_SECONDS else None, before.harmed_at
+        since = now if before.harmed_since is None else before.harmed_since
+        return replace(before, over=over, harmed_since=since, harmed_at=now)
+    return replace(
+        before,
+        over=over,
+        harmed_since=before.harmed_since if now - before.harmed_at <= _GAP_SECONDS else None,
     )
 
 

@@ -96,8 +96,7 @@ def _may_starve(state: JobsState, inputs: Inputs) -> bool:
     if not (cpu.applied and host.layout.has_services and host.layout.has_be_jobs):
         return False
     busy = snapshot.cpu is not None and snapshot.cpu.others_used >= len(host.machine.cpus) * _BUSY_SHARE
-    frozen = any(each.frozen for each in (snapshot.holding, snapshot.evictions) if each)
-    return busy or frozen or bool(cpu.desired or state.promotions)
+    return busy or bool(snapshot.stopped_jobs or cpu.desired or state.promotions)
 
 
 def _notes(before: JobsState, after: JobsState, acts: bool) -> Iterator[Note]:

@@ -15,10 +15,10 @@ class Reclaim(NamedTuple):
 
 
 class Hold(NamedTuple):
-    """Keeps a job frozen."""
+    """A job that waits for memory."""
 
     job: Job
-    cgroups: tuple[Cgroup, ...]  # with those of its parts
+    cgroups: tuple[Cgroup, ...]  # to freeze, if throttling is not enough
 
 
 class PageOut(NamedTuple):

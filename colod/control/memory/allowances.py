@@ -1,6 +1,6 @@
 """Gives each growing job an allowance, so that jobs which will not fit together take turns.
 
-A job gets the room that those ahead of it are not expected to need. One that outgrows its allowance is frozen until
+A job gets the room that those ahead of it are not expected to need. One that outgrows its allowance is held until
 there is room again. The first in line cannot wait for its turn, so `_move_on` bounds its wait.
 """
 
@@ -21,6 +21,7 @@ AMPLE_PERCENT = 33.0
 _WORTH_PERCENT, _WORTH_SHARE = 4.0, 0.25
 _IDLE_PATIENCE = 4  # times max_stall, for jobs that use no CPU
 _LEAST_WAIT_SECONDS = 1.0
+_CONTENT_SECONDS = 3.0  # a throttled job that has not stalled for this long needs no more
 _HORIZONS = (2.0, 4.0, 8.0, 16.0, math.inf)  # seconds
 
 
@@ -102,7 +103,9 @@ def _cap(turn: Turn, scene: Scene) -> float:
 
 
 def _thawed(turn: Turn) -> Turn:
-    return turn if turn.held_since is None else replace(turn, held_since=None, paged_from=None, stopped=False)
+    if turn.held_since is None:
+        return turn
+    return replace(turn, held_since=None, frozen=False, paged_from=None, stopped=False)
 
 
 def _granted(order: list[Job], turns: dict[Job, Turn], scene: Scene) -> dict[Job, Turn]:
@@ -138,11 +141,26 @@ def _with_room(job: Job, turn: Turn, room: float, sharing: int, scene: Scene) ->
     if turn.stage is Stage.SWAPS and turn.held_since is None:
         return replace(turn, allowance=max(turn.fixed + scene.room.usual, turn.allowance or 0.0, scene.small))
     allowance = max(turn.base + slack, turn.fixed + room)
+    if turn.held_since is not None:
+        return _still_held(replace(turn, allowance=allowance), scene)
     # Without PSI there is no telling whether it still wants more; and a slow leak never shows as a stall.
     wanting = scene.jobs[job].stalled is not False or turn.fixed > allowance + scene.band or scene.v1
-    if turn.held_since is None and turn.fixed >= allowance - slack / 2 * scene.has_swap and wanting:
-        return replace(turn, allowance=allowance, held_since=scene.now, stopped=True)
+    if wanting and turn.fixed >= allowance - slack / 2 * scene.has_swap:
+        frozen = scene.v1 or scene.has_swap  # nothing else would stop it
+        turn = replace(turn, held_since=scene.now, held_at=turn.fixed, frozen=frozen, stopped=True)
     return replace(turn, allowance=allowance)
+
+
+def _still_held(turn: Turn, scene: Scene) -> Turn:
+    """A freeze can fail a system call, so it is only for a job that creeps on in spite of the throttling."""
+    if turn.frozen or turn.held_since is None or not scene.applied:
+        return turn
+    crept, slack = turn.fixed - turn.held_at, scene.slack(turn)
+    if crept > slack / 2:
+        return replace(turn, frozen=True)
+    if crept < -slack or scene.now - max(turn.stalled_at, turn.held_since) > _CONTENT_SECONDS:
+        return _thawed(replace(turn, allowance=max(turn.allowance or 0.0, turn.fixed)))
+    return turn
 
 
 def _gave_back(before: dict[Job, Turn], after: dict[Job, Turn], scene: Scene) -> bool:
@@ -197,7 +215,7 @@ def _move_on(
         return turns, False
     largest = max((job for job in turns if turns[job].stopped), key=lambda job: turns[job].fixed)
     if scene.jobs[largest].spread and scene.may_kill and not scene.config.groups[largest.group].evict_exempt:
-        cap = turns[largest].fixed + max(scene.room.last, scene.band / 2)
+        cap = turns[largest].fixed + max(scene.room.last, 0.0)
         return staged(largest, Stage.CAPPED, cap), False
     if now - (math.inf if due_since is None else due_since) >= short:
         return staged(stuck, Stage.RELEASED, None), False

@@ -73,7 +73,7 @@ def bounded(config: Memory, sample: MemoryUse, wanted: float, before: float | No
 def strain(
     before: Strain, config: Memory, sample: MemoryUse, highs: Mapping[str, float], holding: bool
 ) -> Strain:
-    """`highs` holds the `memory.high` that has been in force, by path. If `holding`, a job is frozen for room."""
+    """`highs` holds the `memory.high` that has been in force, by path. If `holding`, a job is held for room."""
     now, band = sample.time, sample.share(BAND_PERCENT)
     refaulted_at = now if sample.be_refaults >= config.refault_rate else before.refaulted_at
     stalled = any(_stalled(use, highs[path], band) for path, use in sample.be.items() if path in highs)

@@ -163,7 +163,7 @@ def _move_ceiling(
         standing.on_v1(host),
         inputs.applies(MemoryController),
         host.layout.has_services,
-        bool(holding and holding.frozen),
+        bool(holding and holding.held),
         len(state.allowances.line) > len(state.allowances.held),
     )
     planned = plan(state.plan, config, use, given)
@@ -198,7 +198,7 @@ def _scene(state: MemoryState, inputs: Inputs, use: MemoryUse, figures: JobFigur
         figures.time,
         use,
         jobs,
-        Room(usual - withheld, last - withheld + (0 if services else figures.per_cpu_free), withheld),
+        Room(usual - withheld, last - withheld, withheld),
         services,
         snapshot.terms or {},
         promotions.keys(),

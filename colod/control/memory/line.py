@@ -41,7 +41,10 @@ class Turn(msgspec.Struct, frozen=True):
     allowance: float | None = None
     stage: Stage = Stage.WAITS
     staged_at: float = -math.inf
-    held_since: float | None = None  # it is frozen
+    held_since: float | None = None
+    held_at: int = 0  # what it held then
+    frozen: bool = False  # else the hold is a `memory.high` at which the kernel throttles it
+    stalled_at: float = -math.inf
     paged_from: int | None = None  # what it held when it was frozen to be paged out
     stopped: bool = False  # it is held because it outgrew its allowance
     worked_at: float = -math.inf
@@ -141,6 +144,7 @@ def follow(before: Turn | None, job: Job, scene: Scene, seconds: float | None) -
         turn,
         size=followed,
         fixed=use.fixed,
+        stalled_at=turn.stalled_at if use.stalled is False else now,
         base=min(turn.base, followed.mark),
         worked_at=now if (use.cores or 0.0) >= _IDLE_CORES else turn.worked_at,
     )

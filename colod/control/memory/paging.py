@@ -74,14 +74,15 @@ def _rests(turn: Turn, now: float) -> bool:
 
 
 def _frozen(turn: Turn, now: float) -> Turn:
-    return replace(turn, held_since=turn.held_since or now, paged_from=max(turn.paged_from or 0, turn.fixed))
+    paged_from = max(turn.paged_from or 0, turn.fixed)
+    return replace(turn, held_since=turn.held_since or now, frozen=True, paged_from=paged_from)
 
 
 def _let_go(turn: Turn) -> Turn:
     """A job that was frozen in vain, since others made enough room."""
     if turn.stopped or turn.paged_from is None or turn.owed > turn.paged_from / 100:
         return turn
-    return replace(turn, held_since=None, paged_from=None)
+    return replace(turn, held_since=None, frozen=False, paged_from=None)
 
 
 def _follow_first(

@@ -30,7 +30,7 @@ class Circumstances(NamedTuple):
     v1: bool = False
     applied: bool = True  # if not, nothing that BE suffers is the plan's doing
     services: bool = True  # some are running
-    holding: bool = False  # a job is frozen until there is room
+    holding: bool = False  # a job is held until there is room
     growing: bool = False  # a job is
 
 

@@ -8,8 +8,8 @@ from colod.core.readings.memory import MemoryUse
 
 # What stays available while no service runs, in percent: as a rule, and for a job that has waited in vain.
 _ALONE_PERCENT, _ALONE_LAST_PERCENT = 5.0, 2.0
-# Beside a service, such a job leaves this much of the reserve. By default that is just short of an eviction.
-_LAST_OF_RESERVE = 0.7
+# Beside a service, such a job leaves this much of the reserve. By default, what it overshoots then brings no eviction.
+_LAST_OF_RESERVE = 0.8
 
 
 class Room(NamedTuple):

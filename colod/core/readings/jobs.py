@@ -51,9 +51,9 @@ class JobFigures(msgspec.Struct, frozen=True):
 
 
 class Holding(msgspec.Struct, frozen=True):
-    """How the freezing of jobs for lack of memory stands."""
+    """The jobs that are held for lack of memory."""
 
-    frozen: frozenset[Job] = frozenset()
+    held: frozenset[Job] = frozenset()
     signalled: frozenset[Job] = frozenset()  # thawed for a while, so that they can answer a signal
 
 

@@ -63,7 +63,7 @@ class LocksReader(Reader[tuple[HeldLock, ...]]):
         locks = _parse(files.read("/proc/locks"))
         self._holders = {lock: self._holders[lock] for lock in locks if lock in self._holders}
         self._find_holders(locks - self._holders.keys())
-        stopped = {job for each in (snapshot.holding, snapshot.evictions) if each for job in each.frozen}
+        stopped = snapshot.stopped_jobs
         stopped |= {each.job for each in self._last}  # it runs only because it is promoted
         held = [
             (job, file)

@@ -200,7 +200,7 @@ def _memory(at: float, sample: MemoryUse, view: View) -> Row:
         view.outcomes[MemoryController.name].applied,
         None if limit is None else int(limit) >> 10,
         view.host.layout.has_services,
-        bool(holding and holding.frozen),
+        bool(holding and holding.held),
     )
 
 

@@ -224,7 +224,7 @@ class Memory(Row, tag="memory"):
     applied: bool
     ceiling_kib: int | None
     services: bool = True  # some were running
-    holding: bool = False  # a job was frozen until there was room
+    holding: bool = False  # a job was held until there was room
 
 
 class Demand(Row, tag="demand"):

@@ -277,7 +277,7 @@ FAMILIES = tuple(
             "How long BE has been stalled under its ceiling.",
             _each(_node, "memory.stalled_for"),
         ),
-        ("memory_held_jobs", "Jobs that are frozen until there is room.", _each(_node, "memory.held_jobs")),
+        ("memory_held_jobs", "Jobs that are held until there is room.", _each(_node, "memory.held_jobs")),
         ("memory_level_info", "The level that dynlevel is at.", _level),
         ("evictions_total", "Evictions that were begun.", _counted("evict.start", "trigger", _TRIGGERS)),
         (
