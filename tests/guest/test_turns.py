@@ -11,7 +11,7 @@ import pytest
 
 from tests.support import kernel, memory
 from tests.support.memory import MIB, PIPES, Hog, scripted
-from tests.support.waiting import holds, until
+from tests.support.waiting import holds, settles, until
 
 pytestmark = pytest.mark.guests(full=["v2", "v1"])
 
@@ -51,7 +51,7 @@ def held_job(colod, *more):
     oldest = colod.run("etl", scripted(f"hold:{size}", "say", "spin"), **PIPES)
     oldest.stdout.readline()
     job = colod.run("etl", [*more, *scripted(f"hold:{size}:100", "sleep:1")])
-    until(lambda: listed(colod, "held") and is_stopped(job))
+    settles(lambda: listed(colod, "held") and is_stopped(job), seconds=1)
     yield oldest, job
 
 
@@ -123,8 +123,13 @@ def test_a_job_of_many_processes_loses_only_some_of_them(colod):
 
 
 @pytest.mark.guests(full=["v2", "v1", "v2-6.12"])
-def test_with_swap_jobs_make_way_for_a_service_and_come_back(colod, guest):
-    with memory.swap(guest.spare_drive, 768):
+@pytest.mark.parametrize("device", ["drive", "zram"])
+def test_with_swap_jobs_make_way_for_a_service_and_come_back(colod, guest, device):
+    if device == "zram":
+        subprocess.run(["modprobe", "zram"], check=True)
+        Path("/sys/block/zram0/reset").write_text("1")
+        Path("/sys/block/zram0/disksize").write_text("1G")
+    with memory.swap("/dev/zram0" if device == "zram" else guest.spare_drive, 768):
         colod.start(CONFIG + 'calm = "1s"\n')
         service, size = Hog.start(colod, "web").do("hold", 0), share(0.24)
         steps = f"hold:{size}", "say", *["work:0.02", "sleep:0.5"] * 50
@@ -152,7 +157,6 @@ def test_with_swap_a_job_may_be_larger_than_memory(colod, guest):
 def test_a_stop_or_a_crash_thaws_every_held_job(colod, how):
     colod.start(CONFIG)
     with held_job(colod) as (oldest, job):
-        time.sleep(0.5)
         colod.process.send_signal(signal.SIGSTOP)
         colod.end(oldest)
         holds(lambda: is_stopped(job), seconds=0.5)
@@ -188,3 +192,12 @@ def test_a_job_that_names_its_memory_waits_for_room(colod):
     assert (row["pid"], row["memory_asked"]) == (second.pid, size * MIB)
     first.stdin.write(b"\n")
     assert statuses([first, second]) == [0, 0] and not colod.events("memory.hold")
+
+
+def test_a_job_that_the_kernel_has_killed_runs_again_if_that_was_asked_for(colod):
+    colod.start(CONFIG + '[groups.small]\nqos = "BE"\nmemory_limit = "64MiB"\nretry = 1\n')
+    first_time = f'mkdir {colod.folder}/tried 2>/dev/null || exit 0; exec "$@"'
+    command = "sh", "-c", first_time, "sh", *scripted("sleep:1", "hold:100:50")
+    done = colod.ctl("run", "--group", "small", "--", *command, timeout=90)
+    assert done.returncode == 0 and "OOM killer; it will run again (1 of 1)" in done.stderr
+    until(lambda: [job["attempt"] for job in listed(colod, "killed")] == [1])

@@ -22,6 +22,7 @@ from colod.groups.cores import store as placement
 from colod.host.kernel import files
 from colod.model.layout import Cgroup
 from colod.record.history.reader import Reader
+from colod.record.jobs import store as jobs
 from tests.support.damage import damaged, damaged_json
 
 BOOT = files.read("/proc/sys/kernel/random/boot_id").strip()
@@ -112,3 +113,17 @@ def test_a_pause_holds_only_if_its_file_says_so_and_its_end_can_be_shown(fresh, 
     pause = Pause(fresh("pause.json", data), Events(None))
     if pause.active and (until := lenient(data)["until"]) is not None:
         assert time.gmtime(until) > time.gmtime(time.time() - 60)
+
+
+RUN = jobs.Run("j", "etl", "run", "/j", 7, 1.5, key="k", deadline=9.0, ended=3.0, outcome=jobs.Outcome.ENDED)
+JOBS = msgspec.json.encode(jobs.Stored(boot=BOOT, ended=[RUN], programs={"k": [(1.0, 2, 3.0)]}))
+
+
+@given(damaged_json(JOBS))
+def test_the_record_of_jobs_opens_or_is_set_aside(fresh, data):
+    assert jobs.Store(fresh("jobs.json", JOBS), Events(None)).load().ended == [RUN]
+    folder, events = fresh("jobs.json", data), Events(None)
+    stored = jobs.Store(folder, events).load()
+    if events.since():
+        assert stored == jobs.Stored() and (folder / "jobs.unreadable").read_bytes() == data
+    assert all(time.localtime(run.started) for run in stored.ended)
