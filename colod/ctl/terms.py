@@ -32,6 +32,8 @@ def _deadline(raw: object) -> float:
         found = moment(text, now)
     if found <= now and re.fullmatch(r"(at )?([0-9:]+ ?[ap]m|noon|[0-9:]+ \S+)", text):
         found = moment(text, now + 86400)  # a time of day is the next, not the last
+    elif found <= now and re.match(r"mon|tue|wed|thu|fri|sat|sun", text) and not re.search(r"[-/.]", text):
+        found = moment(text, now + 7 * 86400)
     if found <= now:
         raise ValueError(f"that is in the past, at {time.strftime('%F %T', time.localtime(found))}")
     if found > now + deadline.LONGEST_SECONDS:

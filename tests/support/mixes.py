@@ -17,7 +17,7 @@ CONFIG = '[io]\nenabled = false\n[net]\nenabled = false\n[groups.etl]\nqos = "BE
 SERVICE = '[groups.web]\nqos = "LS"\n'
 TMPFS = Path("/dev/shm/mix")
 SWAP_MIB = 256
-LONGEST_SECONDS = 240
+LONGEST_SECONDS = 480
 LEAK = "leaking"
 
 

@@ -198,6 +198,13 @@ def test_jobs_take_turns_in_swap_if_the_service_keeps_its_memory():
     assert host.run(900) == [None, "done"] and host.available >= 100
 
 
+def test_a_job_that_is_paged_out_does_not_wait_long_while_no_other_runs():
+    host = Host(Work(500, seconds=30), service=10, swap=900)
+    host.run(15)
+    host.service = 600
+    assert host.run(100) == [None] and host.run(60) == ["done"]
+
+
 def test_a_promoted_job_that_never_ends_holds_no_other_for_ever():
     host = Host(Work(1200, seconds=math.inf), Work(150, 20, 5, start=20), swap=4000)
     host.promoted = list(host.works)[:1]

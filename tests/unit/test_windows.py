@@ -8,6 +8,7 @@ import pytest
 from colod.config.convert import overlay
 from colod.config.deadline import parse
 from colod.config.windows import check_overlaps, upcoming
+from colod.ctl import terms
 from colod.errors import ConfigError
 
 GROUPS = '[groups.etl]\nqos = "BE"\nmax_jobs = 2\nretry = 1\n[latency]\nobserve = true\n'
@@ -62,6 +63,20 @@ def test_a_window_follows_the_local_clock_across_daylight_saving(
     read_config, start, length, now, opens, closes
 ):
     assert upcoming(read_config(window(start, length)).windows, at(now))[:2] == (at(opens), at(closes))
+
+
+@pytest.mark.parametrize(
+    ("text", "due"),
+    [
+        ("6am", "01-03 06:00"),
+        ("Monday 06:00", "01-04 06:00"),
+        ("in 2h", "01-02 16:00"),
+        ("tomorrow 7:30", "01-03 07:30"),
+    ],
+)
+def test_the_deadline_of_a_run_is_the_next_such_time(monkeypatch, text, due):
+    monkeypatch.setattr(time, "time", lambda: at("01-02 14:00+01"))
+    assert terms.read("deadline", text) == at(f"{due}+01")
 
 
 def test_windows_may_follow_each_other_in_every_season_and_may_be_over(read_config):

@@ -172,6 +172,10 @@ def _short_wait(scene: Scene) -> float:
     return scene.config.memory.max_stall / 2
 
 
+def _idle_patience(scene: Scene) -> float:
+    return min(scene.config.memory.max_hold, scene.config.memory.max_stall * _IDLE_PATIENCE)
+
+
 def _running(turns: dict[Job, Turn], scene: Scene) -> Iterable[Turn]:
     return (turn for turn in turns.values() if turn.held_since is None and turn.fixed >= scene.small)
 
@@ -183,7 +187,7 @@ def _patience(stuck: Job, turns: dict[Job, Turn], scene: Scene) -> float:
     if sum(turn.fixed for turn in running if not turn.is_idle(scene.now)) >= least:
         return config.max_hold
     if sum(turn.fixed for turn in running) >= least:
-        return min(config.max_hold, config.max_stall * _IDLE_PATIENCE)
+        return _idle_patience(scene)
     return _LEAST_WAIT_SECONDS
 
 
@@ -197,8 +201,12 @@ def _move_on(
     def staged(job: Job, stage: Stage, allowance: float | None) -> dict[Job, Turn]:
         return turns | {job: _thawed(replace(turns[job], stage=stage, staged_at=now, allowance=allowance))}
 
-    if not (turn.stopped or scene.is_overdue(turn)) or scene.room.withheld > scene.band:
-        return turns, False  # it makes way for a service, or the ceiling is about to give way
+    # A job that has made way for a service waits for that to shrink, as for an idle job to end.
+    makes_way = (
+        not turn.stopped and waited < max(patience, _idle_patience(scene)) and not scene.is_overdue(turn)
+    )
+    if makes_way or scene.room.withheld > scene.band:  # in the second case, the ceiling is about to give way
+        return turns, False
     # v1 can make a job swap only by a limit that may also kill.
     if scene.has_swap and now >= turn.pinned_until and (scene.may_kill or not scene.v1):
         if waited < min(patience, config.max_stall) and not scene.is_overdue(turn):
