@@ -286,7 +286,7 @@ def test_an_evicted_container_is_started_again_if_its_group_asks_for_that(colod,
             ),
             90,
         )
-        assert container.state()["Running"]
+        assert container.state["Running"]
         colod.post("evictions", job="again")
     until(lambda: len(colod.events("evict.end")) == 2)
-    settles(lambda: not container.state()["Running"], seconds=8)
+    settles(lambda: not container.state["Running"], seconds=8)

@@ -15,6 +15,7 @@ from tests.support.memory import Hog
 from tests.support.units import show
 from tests.support.waiting import settles, until
 
+WEB = '[groups.web]\nqos = "LS"\nunits = ["shop"]\n'
 BE = '[groups.etl]\nqos = "BE"\n'
 
 
@@ -23,6 +24,7 @@ def test_every_way_of_letting_go_lifts_cpu_memory_and_disk_limits(colod, units, 
     drive, path = guest.spare_drive, "/system.slice/crunch.service"
     own = ("CPUQuota=150%", "CPUWeight=70", "MemoryMax=95%", f"IOReadIOPSMax={drive} 900")
     main = units.start("crunch.service", "/bin/sleep 1000", *own)
+    units.start("shop.service", "/bin/sleep 1000")
     names = ("CPUWeight", "CPUQuotaPerSecUSec", "MemoryMax", "IOWeight")
 
     def state():
@@ -38,7 +40,7 @@ def test_every_way_of_letting_go_lifts_cpu_memory_and_disk_limits(colod, units, 
         switch = f"enabled = {str(enabled).lower()}\n"
         text = f'[probes]\nenabled = false\n[net]\nenabled = false\n[cpu]\nmode = "threshold"\n{switch}'
         limit = f'io_limits = [{{ device = "{drive}", read_iops = 50 }}]\n'
-        return f"{text}[memory]\n{switch}[io]\n{switch}" + f'{BE}units = ["crunch"]\n{limit}' * group
+        return f"{text}[memory]\n{switch}[io]\n{switch}{WEB}" + f'{BE}units = ["crunch"]\n{limit}' * group
 
     def crash():
         colod.kill()

@@ -119,6 +119,7 @@ def test_every_feature_is_measured_recorded_and_replayed(everything, guest):
         lambda: [e for e in colod.events("incident") if e["data"]["trigger"] == "memory"], timeout=60, every=1
     )
     colod.end(cramped.process)
+    colod.run("web", ["sleep", "1000"])
     other.do("hold", memory.beyond(25))
     victim = until(lambda: colod.events("evict.end"), every=0.5)[0]["data"]["job"]
     assert job.process.wait(30)

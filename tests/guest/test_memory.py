@@ -173,11 +173,13 @@ def test_a_stalled_job_is_evicted_or_else_released_in_time(colod):
 @pytest.mark.guests(full=["v1"])
 def test_on_v1_a_leak_goes_before_it_takes_a_services_cache(colod):
     colod.start(config())
-    service, leak = Hog.start(colod, "web").do("hold", 0), Hog.start(colod, "etl").do("hold", 0)
+    service = Hog.start(colod, "web").do("hold", 0)
     with memory.sparse_file("hot", 250) as hot:
         service.do("cache", hot)
+        leak = colod.run("etl", memory.scripted("hear", "hold:100000:40"), **memory.PIPES)
         until(lambda: colod.feature("memory")["protected_cache"] > 240 * MIB)
-        assert not leak.tell("hold", memory.percent(100), 40).done()
+        leak.stdin.write(b"\n")
+        assert leak.wait(90) == -signal.SIGTERM
         assert [event["data"]["trigger"] for event in colod.events("evict.start")] in (
             ["overrun"],
             ["job_stall"],

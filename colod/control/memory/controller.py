@@ -184,6 +184,10 @@ def _scene(state: MemoryState, inputs: Inputs, use: MemoryUse, figures: JobFigur
         j: each for j, each in figures.jobs.items() if each.running and each.accounts and j.group in groups
     }
     withheld = room_left(config.memory, use, services, ceiling.limit if ceiling else None).withheld
+    if (standing.on_v1(host) or use.swap_free) and not use.harm:
+        withheld = (
+            0.0  # a hold is a freeze there, which is too much for a ceiling that is only slow to recover
+        )
     # Jobs may have grown since the host was measured.
     usual, last, _ = room_left(config.memory, replace(use, available=figures.available), services)
     evictions, promotions = snapshot.evictions or Evictions(), inputs.promotions
