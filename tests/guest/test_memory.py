@@ -177,7 +177,7 @@ def test_on_v1_a_leak_goes_before_it_takes_a_services_cache(colod):
     with memory.sparse_file("hot", 250) as hot:
         service.do("cache", hot)
         leak = colod.run("etl", memory.scripted("hear", "hold:100000:40"), **memory.PIPES)
-        until(lambda: colod.feature("memory")["protected_cache"] > 240 * MIB)
+        until(lambda: (colod.feature("memory")["protected_cache"] or 0) > 240 * MIB)
         leak.stdin.write(b"\n")
         assert leak.wait(90) == -signal.SIGTERM
         assert [event["data"]["trigger"] for event in colod.events("evict.start")] in (
