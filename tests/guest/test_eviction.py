@@ -85,7 +85,7 @@ def test_jobs_go_one_at_a_time_in_order_and_only_if_that_helps(colod):
     junk = Path("/dev/shm/junk")
     try:
         subprocess.run(["mount", "-o", "remount,size=90%", "/dev/shm"], check=True)
-        fill = f"fallocate -l {memory.beyond(25)}M {junk}; sleep 1000"
+        fill = f"fallocate -l {memory.beyond(20)}M {junk}; sleep 1000"
         filler = colod.run("early", ["sh", "-c", fill])
         until(lambda: colod.events("evict.spared")[-1]["data"]["cause"] == "tmpfs")
         status = colod.feature("evict")
