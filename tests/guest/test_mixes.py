@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import mixes
 
-SEEDS, IN_EVERY_RUN = range(50), (2, 3)
+SEEDS, IN_EVERY_RUN = range(50), (3, 39)
 
 
 @pytest.mark.guests("v2")

@@ -64,9 +64,8 @@ def test_every_record_names_its_user_program_and_group(service):
     ids=["large", "small", "higher-priority"],
 )
 def test_a_leak_costs_only_the_job_that_leaks(service, steady, leaker):
-    marks = "[evict]\nlow_percent = 74\nhigh_percent = 78\n" * (not kernel.V2)  # v1 cannot stall a job
-    service.use(f'[memory]\nmax_stall = "8s"\n{marks}[groups.mid]\nqos = "BE"\npriority = "mid"\n')
-    room = memory.beyond(12 if kernel.V2 else 24)
+    service.use('[memory]\nmax_stall = "4s"\n[groups.mid]\nqos = "BE"\npriority = "mid"\n')
+    room = memory.beyond(12)
     size = room * steady // 70
     innocents = [hog(service, "batch").do("hold", size) for _ in range(3)]
     leak = hog(service, leaker).tell("hold", 2000, 30)

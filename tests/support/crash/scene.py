@@ -39,6 +39,7 @@ min_percent = 10
 recover_percent = 100
 [memory]
 calm = "0s"
+backstop_percent = 91  # the default would go with the last service group
 [evict]
 grace = "200ms"
 starvation_window = "1s"
@@ -127,6 +128,7 @@ class Scene:
             self.close = stack.pop_all().close
 
     def config(self, **options):
+        self._has_service = not options.get("released")
         self._reserves = self.wide and not options.get("released")
         return _config(self.drive, self.wide, **options)
 
@@ -220,7 +222,8 @@ class Scene:
             assert re.search(r"kind='net\.(cut|raise)'", self.colod.said()), self.colod.said()
             # On v1, a group with containers has the ceiling on each of them, and none above.
             assert kernel.quota(self._box.path) < 1.5 if self._reserves else kernel.quota(self.top) < math.inf
-            assert memory.ceiling(self.top) < memory.percent(85)
+            # v1's only ceiling can kill, so it is kept for where there is a service.
+            assert memory.ceiling(self.top) < memory.percent(85) or not (kernel.V2 or self._has_service)
             assert disk.limit(self.etl, self.drive, "wbps") <= WRITE_LIMIT
             if self._reserves:
                 status = self.colod.answers()
