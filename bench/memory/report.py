@@ -103,7 +103,7 @@ def _squeeze(results: Results) -> Iterator[list[object]]:
     for (_, arm, swap), trials in _part(results, "squeeze"):
         lived = [trial for trial in trials if trial["survived"]]
         figures = (
-            f"{median(t[key] for t in lived):.4g}" if lived else "-"
+            f"{median(t[key] for t in lived):.5g}" if lived else "-"
             for key in ("grew_in", "passes", "major_faults")
         )
         lost, fewest = (
