@@ -95,7 +95,8 @@ def _squeeze(results: Results) -> Iterator[list[object]]:
         "Arm",
         "Service survived",
         "Seconds to grow",
-        "Passes",
+        "MiB a second",
+        "Cores",
         "Major faults",
         "Jobs lost",
         "Fewest",
@@ -104,7 +105,7 @@ def _squeeze(results: Results) -> Iterator[list[object]]:
         lived = [trial for trial in trials if trial["survived"]]
         figures = (
             f"{median(t[key] for t in lived):.5g}" if lived else "-"
-            for key in ("grew_in", "passes", "major_faults")
+            for key in ("grew_in", "mib_a_second", "cores", "major_faults")
         )
         lost, fewest = (
             mean(t["jobs_lost"] for t in trials),

@@ -16,21 +16,23 @@ from tests.support.memory import PIPES, scripted
 JOBS = 6
 FILL = 0.75  # of what is available
 HIGH_PERCENT, LOW_PERCENT = 94, 90
-# It grows as fast as it can, reads all its pages again and again, and reports its passes and its major faults.
+# It grows as fast as it can, and then checksums its memory again and again.
+# Touching each page would instead measure the emulator's TLB, whose speed differs sevenfold between two runs.
 SERVICE = """
-import mmap, resource, sys, time
+import itertools, mmap, resource, sys, time, zlib
 mib, seconds = map(int, sys.argv[1:])
 sys.stdin.readline()
-began, chunks, passes = time.monotonic(), [], 0
+began, chunks = time.monotonic(), []
 for _ in range(mib // 2):
     chunks.append(mmap.mmap(-1, 2 << 20, mmap.MAP_PRIVATE))
     chunks[-1].madvise(23)
-grown = time.monotonic()
-while time.monotonic() < grown + seconds:
-    for chunk in chunks:
-        chunk[::4096]
-    passes += 1
-print(grown - began, passes, resource.getrusage(0).ru_majflt, flush=True)
+grown, used = time.monotonic(), time.process_time()
+for done, chunk in enumerate(itertools.cycle(chunks)):
+    if time.monotonic() >= grown + seconds:
+        break
+    zlib.crc32(chunk)
+used = time.process_time() - used
+print(grown - began, 2 * done / seconds, used / seconds, resource.getrusage(0).ru_majflt, flush=True)
 """
 
 
@@ -54,9 +56,10 @@ def trial(colod: Colod, arm: str, seconds: int, swap: bool) -> None:
     said = service.communicate(b"\n")[0].split()
     for job in jobs:
         job.communicate(b"\n")
-    grew, passes, faults = map(float, said) if said else (None, 0, None)
+    grew, pace, cores, faults = map(float, said) if said else (None, 0, 0, None)
     lost = sum(job.returncode != 0 for job in jobs)
-    emit(survived=bool(said), grew_in=grew, passes=passes, major_faults=faults, jobs_lost=lost, fewest=fewest)
+    served = {"grew_in": grew, "mib_a_second": pace, "cores": cores, "major_faults": faults}
+    emit(survived=bool(said), **served, jobs_lost=lost, fewest=fewest)
 
 
 def main(arm: str, swap: str, seconds: str, trials: str) -> None:

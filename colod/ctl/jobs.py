@@ -8,7 +8,7 @@ from typing import Any
 from colod.ctl import views
 from colod.ctl.client import call
 from colod.errors import UsageError
-from colod.text import size_text
+from colod.text import printable, size_text
 
 Options = argparse.Namespace
 
@@ -39,11 +39,13 @@ def _run(options: Options) -> None:
     command = options.command[1:] if options.command[:1] == ["--"] else options.command
     if not command:
         raise UsageError("there is no command to run", "colodctl run --group NAME -- COMMAND...")
-    asked = {"group": options.group, "name": options.label}
-    given = {
-        name: text for name in ("memory", "retry", "deadline") if (text := getattr(options, name)) is not None
+    asked = {
+        "group": options.group,
+        "name": options.label,
+        "memory": options.memory and printable(options.memory),
     }
-    if given:  # A plain run does not pay for these imports.
+    given = {name: text for name in ("retry", "deadline") if (text := getattr(options, name)) is not None}
+    if given:  # These imports double the time to start.
         from colod.ctl.terms import read
 
         asked |= {name: read(name, text) for name, text in given.items()}

@@ -1,4 +1,4 @@
-"""Reads the flags that say what a job needs."""
+"""Reads the flags for a job's retries, deadline and promotion."""
 
 import re
 import time
@@ -7,19 +7,9 @@ from typing import Any
 from colod.config import deadline, keys
 from colod.config.groups import MAX_RETRIES
 from colod.config.keys import Kind
-from colod.config.quantities import AmbiguousError, memory_amount
+from colod.config.quantities import AmbiguousError
 from colod.errors import UsageError
 from colod.record.history.times import moment
-
-_LEAST_MEMORY = 1 << 20
-
-
-def _memory(raw: object) -> int:
-    if (amount := memory_amount(raw)).percent:
-        raise ValueError("it is not a size")
-    if amount.value < _LEAST_MEMORY:
-        raise ValueError("it is less than 1 MiB")
-    return int(amount.value)
 
 
 def _deadline(raw: object) -> float:
@@ -42,7 +32,6 @@ def _deadline(raw: object) -> float:
 
 
 _KINDS = {
-    "memory": Kind(_memory, keys.SIZE.hint),
     "retry": keys.COUNT.within(0, MAX_RETRIES),
     "deadline": Kind(_deadline, 'a time such as 06:00, 2h or "tomorrow 06:00"'),
     "for": keys.DURATION.within("0s", "366d"),

@@ -220,6 +220,11 @@ def test_a_job_that_cannot_be_paged_out_is_passed_over():
     assert works[0].swapped > 0 and [job.name for job in host.state.held] == ["j0"]
 
 
+def test_with_swap_and_no_service_a_job_does_not_wait_for_an_idle_one():
+    idle, young = Work(600, seconds=100, busy=False), Work(600, start=10)
+    assert Host(idle, young, swap=900).run(40) == [None, "done"] and young.held_for < 8
+
+
 def test_with_swap_a_job_may_be_larger_than_memory():
     host = Host(Work(1300), swap=900)
     assert host.run(60) == ["done"] and host.least_available > 20

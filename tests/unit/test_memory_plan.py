@@ -150,7 +150,9 @@ def test_v1s_hard_limit_takes_cache_but_stays_above_anonymous_memory():
     loop = Loop(FSSR, v1=True)
     assert loop.run(cache=500) == 700
     assert loop.run(others=680, anon=300) == 350
-    assert loop.run(anon=300) == 500
+    assert loop.run(anon=300, cache=50) == 500
+    assert loop.run(anon=300) == 700  # with no cache to hold back, a job may take all the room at once
+    assert loop.run(anon=300, harm=HARM) == 500
     assert not loop.plan.highs
     assert loop.run(anon=300, services=False) is None
 

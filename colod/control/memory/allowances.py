@@ -186,7 +186,8 @@ def _patience(stuck: Job, turns: dict[Job, Turn], scene: Scene) -> float:
     least = max(scene.use.share(_WORTH_PERCENT), turns[stuck].fixed * _WORTH_SHARE)
     if sum(turn.fixed for turn in running if not turn.is_idle(scene.now)) >= least:
         return config.max_hold
-    if sum(turn.fixed for turn in running) >= least:
+    # Paging an idle job out harms nobody, unless a service needs the disk.
+    if sum(turn.fixed for turn in running) >= least and (scene.services or not scene.has_swap):
         return _idle_patience(scene)
     return _LEAST_WAIT_SECONDS
 

@@ -50,11 +50,19 @@ def plan(before: MemoryPlan, config: Memory, sample: MemoryUse, given: Circumsta
         allowed = max(ceiling.limit, room(config, sample)) + sample.swap_free
         strained = msgspec.structs.replace(strained, overrun=max(0.0, sample.be_fixed - allowed))
     if v1 and not limits:
-        margin = max(sample.share(_MARGIN_PERCENT), (room(config, sample) - sample.be_fixed) / 2)
-        limits = {path: max(high, sample.be[path].fixed + margin) for path, high in highs.items()}
+        limits = _v1_limits(config, sample, highs)
     highs = {} if v1 else _steadied(highs, before.highs, band)
     limits = _steadied(limits if given.services else {}, before.limits, band)
     return MemoryPlan(ceiling, strained, highs, limits, lows)
+
+
+def _v1_limits(config: Memory, sample: MemoryUse, highs: dict[str, float]) -> dict[str, float]:
+    """A job that outruns this limit is killed, so it is below the room only while there is cache to hold back."""
+    least, spare = sample.share(_MARGIN_PERCENT), room(config, sample) - sample.be_fixed
+    cache = sample.be_used - sample.be_fixed
+    presses = cache > least / 2 and sample.be_used > sum(highs.values()) - least
+    margin = max(least, spare / 2 if presses or sample.harm else spare)
+    return {path: max(high, sample.be[path].fixed + margin) for path, high in highs.items()}
 
 
 def divide(limit: float, sample: MemoryUse) -> dict[str, float]:

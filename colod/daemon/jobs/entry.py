@@ -9,8 +9,9 @@ from typing import Annotated, Any
 import msgspec
 
 from colod.api.messages import Request
-from colod.config import Qos
+from colod.config import Qos, keys
 from colod.config.groups import MAX_RETRIES
+from colod.config.quantities import AmbiguousError, memory_amount
 from colod.control.jobs.admission import HINT_SHARE, Ticket, never_fits
 from colod.core.engine import View
 from colod.daemon.jobs.line import Line, Waiter, since_when
@@ -25,6 +26,7 @@ from colod.record.jobs.store import FOR_EVER
 from colod.text import size_text
 
 Reply = dict[str, Any]
+_LEAST_MEMORY = 1 << 20
 _Size = Annotated[int, msgspec.Meta(ge=1, le=2**62)]
 
 
@@ -34,7 +36,7 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     pid: Annotated[int, msgspec.Meta(ge=1, le=2**31)] | None = None
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=128)] | None = None
     program: Annotated[str, msgspec.Meta(max_length=255)] = ""  # what the caller is about to become
-    memory: _Size | None = None
+    memory: _Size | str | None = None
     deadline: Annotated[float, msgspec.Meta(gt=0, le=FOR_EVER)] | None = None
     retry: Annotated[int, msgspec.Meta(ge=0, le=MAX_RETRIES)] | None = None
     wait: bool = False  # the caller understands a reply that tells it to wait, or to keep a parent
@@ -43,8 +45,24 @@ class _Body(msgspec.Struct, forbid_unknown_fields=True):
     held: _Size | None = None  # by the attempt that was lost
 
     @property
+    def size(self) -> int | None:
+        return _size(self.memory) if isinstance(self.memory, str) else self.memory
+
+    @property
     def has_terms(self) -> bool:
-        return bool(self.memory or self.deadline or self.retry)
+        return bool(self.size or self.deadline or self.retry)
+
+
+def _size(text: str) -> int:
+    try:
+        if (amount := memory_amount(text)).percent:
+            raise ValueError("it is not a size")
+        if amount.value < _LEAST_MEMORY:
+            raise ValueError("it is less than 1 MiB")
+        return int(amount.value)
+    except (ValueError, OverflowError) as error:
+        hint = error.hint if isinstance(error, AmbiguousError) else f"write {keys.SIZE.hint}"
+        raise UsageError(f"--memory: cannot use {text[:80]!r}: {error}", hint) from None
 
 
 class Entry:
@@ -92,7 +110,7 @@ class Entry:
         # A job that starts another and waits for it would wait for ever for its own place.
         inside = any(is_within(place, job.cgroup.path) for job in group.jobs)
         if (
-            (config.max_jobs or body.memory or body.held)
+            (config.max_jobs or body.size or body.held)
             and not inside
             and (told := self._wait(host, body, caller, uid))
         ):
@@ -102,7 +120,7 @@ class Entry:
             return _reply(body, job)
         # Promotion takes CPU from services, so it is for root and the config to allow.
         may_promote = uid == 0 or config.deadline is not None
-        run = self._ledger.amend(job, memory=body.memory, retry=body.retry, may_promote=may_promote)
+        run = self._ledger.amend(job, memory=body.size, retry=body.retry, may_promote=may_promote)
         if body.attempt or run.attempt == 1:  # else colod has started this service again, and keeps the count
             self._ledger.amend(job, attempt=body.attempt or 1, deadline=body.deadline)
         return _reply(body, job) | {
@@ -115,8 +133,8 @@ class Entry:
             raise UsageError(
                 f"memory, retry and deadline are for batch jobs, and group {group.name} is {group.qos}"
             )
-        if body.memory and (cause := never_fits(host, self._view(), group.name, body.memory)):
-            raise UsageError(f"a job of {size_text(body.memory)} can never fit: {cause}")
+        if body.size and (cause := never_fits(host, self._view(), group.name, body.size)):
+            raise UsageError(f"a job of {size_text(body.size)} can never fit: {cause}")
         if body.deadline and body.deadline <= time.time() and body.since is None and (body.attempt or 1) == 1:
             raise UsageError("the deadline is in the past")
 
@@ -124,7 +142,7 @@ class Entry:
         since = since_when(caller, body.since)
         # What a lost attempt held is only a hint, which may never fit again.
         hint = body.held if uptime() - since < host.config.memory.max_hold else None
-        ticket = Ticket(body.group, since, max(body.memory or 0, int((hint or 0) * HINT_SHARE)) or None)
+        ticket = Ticket(body.group, since, max(body.size or 0, int((hint or 0) * HINT_SHARE)) or None)
         user = next((name for name, known in self._reconciling.uids.items() if known == uid), str(uid))
         waiter = Waiter(ticket, user if uid else "root", body.name, body.program, body.attempt or 1)
         if not (told := self._line.ask(host, caller, waiter)):
