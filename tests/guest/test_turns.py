@@ -127,6 +127,7 @@ def test_a_job_of_many_processes_loses_only_some_of_them(colod):
 def test_with_swap_jobs_make_way_for_a_service_and_come_back(colod, guest, device):
     if device == "zram":
         subprocess.run(["modprobe", "zram"], check=True)
+        subprocess.run(["udevadm", "settle"], check=True)
         Path("/sys/block/zram0/reset").write_text("1")
         Path("/sys/block/zram0/disksize").write_text("1G")
     with memory.swap("/dev/zram0" if device == "zram" else guest.spare_drive, 768):
