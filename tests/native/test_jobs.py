@@ -154,7 +154,6 @@ def test_a_job_that_would_be_late_by_its_earlier_run_is_promoted_by_steps(colod)
     work = [sys.executable, "-S", "-c", "import time\nwhile time.process_time() < 4: pass"]
     assert colod.run("etl", work).wait(30) == 0
     until(lambda: rows(colod, "ended"))
-    time.sleep(2.5)
     colod.stop()
     colod.start()
     assert not colod.events("job.")

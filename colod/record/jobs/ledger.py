@@ -113,8 +113,14 @@ class Ledger:
         self._worker.submit(self._save, "save")
 
     def close(self) -> None:
-        if self._save_at < math.inf:
-            self._worker.submit(self._save, "save")
+        def finish() -> None:
+            with self._lock:
+                unsaved = self._unsettled or self._save_at < math.inf
+                self._settle(math.inf)  # or a run that has only just ended would teach nothing
+            if unsaved:
+                self._save()
+
+        self._worker.submit(finish, "finish")
         self._worker.wait(_CLOSE_SECONDS)
 
     def _look(self, figures: JobFigures | None) -> None:
