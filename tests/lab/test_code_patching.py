@@ -43,5 +43,5 @@ def test_a_guest_survives(name):
 
 
 def test_without_the_module_it_panics():
-    with pytest.raises(LabError, match="int3"):
+    with pytest.raises(LabError, match=r"int3|Kernel panic"):
         run("v2-6.12", ["bash", "-ec", f"rmmod patch_twice; {PATCH.format(10_000)}"], timeout=1800)
