@@ -8,9 +8,10 @@ import sys
 from bench.cost import native, ticks
 from bench.cost.scene import Scene
 from tests.lab.command import run
+from tests.support import large_host
 
 SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}
-PARTS = (*SCENES, "ticks", "soak", "guest", "units")
+PARTS = (*SCENES, "ticks", "soak", "guest", "units", "size")
 
 
 def main() -> None:
@@ -32,6 +33,9 @@ def main() -> None:
             native.steady(SCENES[part], options.seconds)
         elif part == "ticks":
             ticks.measure(options.seconds)
+        elif part == "size":
+            for share in (1 / 8, 1 / 4, 1 / 2, 1):
+                print(f"{share * 256:.0f} CPUs: {large_host.run(share)}", flush=True)
         elif part == "soak":
             native.churn(options.soak_seconds)
         elif status := run("v2", ["python", "-m", f"bench.cost.{part}", str(options.seconds)]):

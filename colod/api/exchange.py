@@ -82,9 +82,8 @@ class Exchange:
         if self._http.they_are_waiting_for_100_continue:
             await self.send(self._http.send(h11.InformationalResponse(status_code=100, headers=[])))
         try:
-            async with asyncio.timeout(seconds):
-                return await self._loop.sock_recv(self._client, size)
-        except TimeoutError:
+            return await asyncio.wait_for(self._loop.sock_recv(self._client, size), seconds)
+        except asyncio.TimeoutError:
             raise RefusedError(408, f"the request did not arrive within {self._seconds:g} s") from None
 
     def abandoned(self) -> bool:
@@ -94,8 +93,10 @@ class Exchange:
         return bool(poll.poll(0))
 
     async def send(self, data: bytes) -> None:
-        async with asyncio.timeout(self._seconds):
-            await self._loop.sock_sendall(self._client, data)
+        try:
+            await asyncio.wait_for(self._loop.sock_sendall(self._client, data), self._seconds)
+        except asyncio.TimeoutError:
+            raise ConnectionAbortedError from None
 
     async def stream(self, stream: Stream) -> None:
         headers = [("content-type", "application/x-ndjson"), ("connection", "close")]

@@ -25,9 +25,8 @@ class Notifier:
         listener, self._loop = asyncio.Event(), asyncio.get_running_loop()
 
         async def rung(seconds: float) -> None:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    await listener.wait()
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(listener.wait(), seconds)
             listener.clear()
 
         self._listeners.add(listener)

@@ -1,9 +1,9 @@
 """The `[cores]` table."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import BOOLEAN, DURATION, PERCENT, FeatureTable, Key, choice
+from colod.enums import StrEnum
 
 
 class Placement(StrEnum):
@@ -14,6 +14,7 @@ class Placement(StrEnum):
 class Smt(StrEnum):
     AUTO = "auto"
     CPUSET = "cpuset"
+    CORE_SCHEDULING = "core_scheduling"
     OFF = "off"
 
 
@@ -38,8 +39,8 @@ class Cores(FeatureTable, frozen=True):
         Smt,
         Key(
             choice(Smt),
-            'How BE is kept off a busy service\'s SMT sibling. "auto": core scheduling, or "cpuset" on a '
-            'kernel without it. "cpuset": BE loses the whole core.',
+            'How BE is kept off a busy service\'s SMT sibling. "auto" and "cpuset": BE loses the whole core. '
+            '"core_scheduling": the kernel keeps them apart if it can, and may idle a service to do so.',
         ),
     ] = Smt.AUTO
     busy_percent: Annotated[

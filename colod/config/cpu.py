@@ -1,9 +1,9 @@
 """The `[cpu]` table."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import DURATION, PERCENT, FeatureTable, InvalidError, Key, choice
+from colod.enums import StrEnum
 
 RUNQ_TARGET = DURATION.within("0.1ms", "1s")
 

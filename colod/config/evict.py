@@ -1,10 +1,10 @@
 """The `[evict]` table."""
 
 import shlex
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import DURATION, MAX_LIST, PATH, PERCENT, FeatureTable, InvalidError, Key, Kind, choice
+from colod.enums import StrEnum
 
 
 class OnStarvation(StrEnum):

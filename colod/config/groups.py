@@ -1,6 +1,5 @@
 """The `[groups.NAME]` tables: classes, priorities and selectors."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config import keys, quantities
@@ -14,6 +13,7 @@ from colod.config.keys import InvalidError, Key, Kind, Table, choice, words
 from colod.config.latency import LATENCY_TARGET, MAX_SLOWDOWN, LatencyFrom
 from colod.config.manager import Manager
 from colod.config.quantities import Amount
+from colod.enums import StrEnum
 
 
 class Qos(StrEnum):
@@ -65,7 +65,7 @@ def _pattern(raw: object) -> str:
     keys.text(raw)
     try:
         regex.compile(str(raw))
-    except (regex.error, RecursionError, OverflowError) as error:
+    except (regex.error, RecursionError, OverflowError, KeyError) as error:
         raise ValueError(f"it is not a regular expression: {error}") from None
     return str(raw)
 

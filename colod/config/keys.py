@@ -6,13 +6,13 @@ A key is declared once, as `Annotated[type, Key(kind, doc)]`; its default is the
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Annotated, Any
 
 import msgspec
 
 from colod.config import quantities
 from colod.cpulist import parse_cpus
+from colod.enums import StrEnum
 
 MAX_LIST = 1000
 

@@ -1,6 +1,5 @@
 """The `[memory]` table."""
 
-from enum import StrEnum
 from itertools import pairwise
 from typing import Annotated
 
@@ -16,6 +15,7 @@ from colod.config.keys import (
     choice,
 )
 from colod.config.quantities import Amount
+from colod.enums import StrEnum
 
 USUAL_BACKSTOP = 90.0
 _SHARE = PERCENT.within("0.1%", 100)
@@ -53,8 +53,13 @@ class Memory(FeatureTable, frozen=True):
         float, Key(_SHARE, "A service that waits for memory this much of the time is being harmed.")
     ] = 5.0
     refault_rate: Annotated[
-        int, Key(SIZE.within("4K", "1T"), "So is one that reads back this much lost memory each second.")
-    ] = 4 << 20
+        int | None,
+        Key(
+            SIZE.within("4K", "1T"),
+            "So is one that reads back this much lost memory each second. "
+            "If unset: 4 MiB for each 64 GiB of memory, and at least 4 MiB.",
+        ),
+    ] = None
     max_stall: Annotated[
         float, Key(DURATION.within("2s", "1h"), "The longest that a job waits for memory in vain.")
     ] = 30.0
@@ -70,6 +75,9 @@ class Memory(FeatureTable, frozen=True):
     soft_percent: Annotated[float, Key(_MARK, "dynlevel: with less headroom, BE gets a ceiling.")] = 25.0
     reclaim_percent: Annotated[float, Key(_MARK, "dynlevel: with less headroom, BE loses its cache.")] = 8.0
     hard_percent: Annotated[float, Key(_MARK, "dynlevel: with less headroom, BE gets a hard limit.")] = 4.0
+
+    def refault_mark(self, usable: int) -> int:
+        return self.refault_rate or max(4 << 20, usable >> 14)
 
     def __post_init__(self) -> None:
         for keys in (

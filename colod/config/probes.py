@@ -1,9 +1,9 @@
 """The `[probes]` table."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import BOOLEAN, FeatureTable, Key, choice
+from colod.enums import StrEnum
 
 
 class BackendName(StrEnum):

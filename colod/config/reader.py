@@ -193,10 +193,11 @@ def _merge(
 ) -> None:
     """Tables merge; lists and values replace, and so does a rule that is written without its list."""
     for name, value in more.items():
-        origins[*path, name] = file
+        key = (*path, name)
+        origins[key] = file
         if isinstance(value, dict) and len(path) < 2:
             if not isinstance(base.get(name), dict):
                 base[name] = {}
-            _merge(base[name], value, (*path, name), file, origins)
+            _merge(base[name], value, key, file, origins)
         else:
             base[name] = value

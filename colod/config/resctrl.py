@@ -1,10 +1,10 @@
 """The `[resctrl]` table."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import BIT_RATE, DURATION, PATH, PERCENT, FeatureTable, Key, Kind, Table, choice
 from colod.config.quantities import memory_rate
+from colod.enums import StrEnum
 
 _SHARE = PERCENT.within(1, 100)
 

@@ -1,6 +1,5 @@
 """The whole configuration, and its host-wide tables."""
 
-from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import Annotated
 
@@ -23,6 +22,7 @@ from colod.config.quantities import Amount
 from colod.config.resctrl import Resctrl, Share
 from colod.config.vendor import Vendor
 from colod.config.windows import MAX_WINDOWS, Window
+from colod.enums import StrEnum
 from colod.paths import DEFAULT_SOCKET
 
 MAX_GROUPS = 1000

@@ -1,9 +1,9 @@
 """The `[vendor]` table."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from colod.config.keys import BOOLEAN, COUNT, FeatureTable, Key, choice, words
+from colod.enums import StrEnum
 
 
 class VendorFile(StrEnum):

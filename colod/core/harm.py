@@ -1,7 +1,6 @@
 """Turns every sign that a service suffers into one kind of record."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from typing import NamedTuple
 
 from colod.config import Config
@@ -12,6 +11,7 @@ from colod.core.readings.jobs import JobFigures
 from colod.core.readings.memory import Shortfall
 from colod.core.readings.probes import Alarm, GroupReading
 from colod.core.snapshot import Snapshot, Source
+from colod.enums import StrEnum
 from colod.model.layout import HostState, Job, is_within
 
 # A service that hardly runs has a 99th percentile that is a single wait. So its waits must add up to
@@ -53,8 +53,11 @@ def assess(host: HostState, snapshot: Snapshot) -> list[Harm]:
             if host.config.groups[name].qos.is_service:
                 found += over_marks(host.config, name, reading)
     if snapshot.memory and (short := snapshot.memory.harm) and Source.MEMORY in snapshot.fresh:
-        config = host.config.memory
-        signs = (short.stall or 0.0, config.stall_percent / 100), (short.refaults, config.refault_rate)
+        config, usable = host.config.memory, snapshot.memory.usable
+        signs = (
+            (short.stall or 0.0, config.stall_percent / 100),
+            (short.refaults, config.refault_mark(usable)),
+        )
         value, mark = max(signs, key=lambda sign: sign[0] / sign[1])
         found.append(Harm(short.group, Resource.MEMORY, value, mark, short))
     return [harm._replace(job=_likely_job(host, snapshot, harm.resource)) for harm in found]

@@ -1,8 +1,10 @@
 """What a promoted job is given. The CPU controller carries it out."""
 
 import math
-from enum import StrEnum, auto
+from enum import auto
 from typing import NamedTuple
+
+from colod.enums import StrEnum
 
 FIRST, ORDINARY = 0.0, math.inf
 

@@ -1,7 +1,7 @@
 """All that is known of the host at one moment. Only the sampler makes one."""
 
 from collections.abc import Mapping
-from enum import StrEnum, auto
+from enum import auto
 
 import msgspec
 
@@ -14,6 +14,7 @@ from colod.core.readings.links import Hooked, Link, Side, Traffic
 from colod.core.readings.memory import MemoryUse
 from colod.core.readings.probes import Probed
 from colod.core.readings.resctrl import Hardware, ResctrlGroups
+from colod.enums import StrEnum
 from colod.model.layout import Job
 from colod.model.standing import Deferred
 from colod.model.status import Problem

@@ -34,16 +34,19 @@ def drop_ins(socket: str, names: Sequence[str], install: bool, remove: bool) -> 
     units = [entry for entry in units if not chosen or entry["unit"] in chosen]
     if odd := [n for e in units for n in (e["unit"], e["slice"]) if n is not None and not _NAME.fullmatch(n)]:
         raise ColodError(f"{odd[0]!r} is not the name of a unit")
+    changed = False
     try:
         for entry in units:
             file = file_of(entry["unit"])
             text = _text(entry["slice"]) if entry["slice"] else None
             if (install or remove) and _read(file) != text:
                 _put(file, text)
+                changed = True
             entry |= {"file": str(file), "installed": not remove and _read(file) == text}
     except OSError as error:
         raise ColodError(f"cannot change {error.filename}: {error.strerror}", "run it as root") from None
-    return {"action": "remove" if remove else "install" if install else "list", "units": units, "kept": kept}
+    action = "remove" if remove else "install" if install else "list"
+    return {"action": action, "changed": changed, "units": units, "kept": kept}
 
 
 def _text(slice_name: str) -> str:
@@ -86,6 +89,8 @@ def view(reply: Reply) -> list[str]:
     lines = [*table(("UNIT", "GROUP", "SLICE", "DROP-IN"), rows), "", *kept]
     if not all(entry["installed"] for entry in units):
         return [*lines, "`colodctl drop-ins --install` brings them up to date, and restarts nothing."]
+    if reply["action"] == "install" and not reply["changed"]:
+        lines.append("No file has changed.")
     if any(entry["slice"] is None for entry in units):
         lines.append("If you have set one of colod's slices in a unit yourself, remove that Slice= line.")
     lines.append(

@@ -18,6 +18,7 @@ _FIGURES = (
     "slowdown_range",
     "slowdown_us",
     "slowdown_us_range",
+    "over_budget",
 )
 _JOB_FIGURES = ("job", "group", "resource", "slowdown_percent", "seconds", "cores_withheld")
 

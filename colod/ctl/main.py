@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 from colod import __version__
 from colod.ctl import dropins, jobs, operating, past_commands, topology, views
 from colod.ctl.client import call
-from colod.errors import ColodError
+from colod.errors import ColodError, UsageError
 from colod.paths import DEFAULT_CONFIG, DEFAULT_SOCKET
 from colod.text import printable
 
@@ -50,7 +50,15 @@ def _parser() -> argparse.ArgumentParser:
         sub.set_defaults(act=act, view=view)
         return sub
 
-    command("status", "what each feature is doing, and the groups", _get, views.status)
+    status = command("status", "what each feature is doing, and the groups", _status, views.status)
+    status.add_argument(
+        "--check",
+        action="store_true",
+        help="for monitoring: exit 1 if anything is wrong, 2 if colod does not answer",
+    )
+    status.add_argument(
+        "--ignore", action="append", default=[], metavar="FEATURE", help="with --check: it may be degraded"
+    )
     groups = command("groups", "each group's class, jobs and use", _get, views.groups)
     groups.add_argument(
         "--names", dest="view", action="store_const", const=views.names, help="print only their names"
@@ -81,7 +89,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, text in _WHATIF_FLAGS.items():
         whatif.add_argument(f"--{name.replace('_', '-')}", required=name == "cpus", metavar="N", help=text)
     past_commands.add(command)
-    command("reload", "apply the config anew, whole or not at all", _post, lambda _: ["Reloaded."])
+    command("reload", "apply the config anew, whole or not at all", _post, _reloaded)
     pause = command("pause", "lift every ceiling until resume", _pause, views.pause)
     pause.add_argument("--for", dest="duration", metavar="TIME", help="resume after this long, such as 10m")
     command("resume", "end a pause", _post, views.pause)
@@ -92,6 +100,20 @@ def _parser() -> argparse.ArgumentParser:
 
 def _get(options: Options) -> Any:
     return call(options.socket, "GET", f"/v1/{options.name}")
+
+
+def _status(options: Options) -> Any:
+    if options.check:
+        from colod.ctl.check import check
+
+        sys.exit(check(options.socket, options.ignore, options.json))
+    if options.ignore:
+        raise UsageError("--ignore goes only with --check")
+    return _get(options)
+
+
+def _reloaded(reply: views.Reply) -> list[str]:
+    return ["Reloaded.", *["The config has not changed."] * (reply.get("changed") is False)]
 
 
 def _post(options: Options) -> Any:

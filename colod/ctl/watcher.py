@@ -24,7 +24,7 @@ def start_watcher(socket: str) -> int | None:
         pidfd = os.pidfd_open(os.getpid())
         names, to_watcher = os.pipe()
         child = os.fork()
-    except OSError:
+    except (OSError, AttributeError):  # Python may have been built without pidfds
         return None
     if child == 0:
         _detach(socket, pidfd, names)

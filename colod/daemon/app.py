@@ -203,8 +203,11 @@ class App:
             if probe.connect_ex(self._reconciler.host.config.daemon.socket) != 0:
                 self._server.start()
 
-    def _reload(self) -> None:
-        """Runs in the reconciler's thread. Nothing changes until the whole config has been accepted."""
+    def _reload(self) -> bool:
+        """Tells whether the config has changed.
+
+        Runs in the reconciler's thread. Nothing changes until the whole config has been accepted.
+        """
         try:
             config, running = (
                 load(self._path, cpus.present(), memory.meminfo().usable, check_host),
@@ -215,7 +218,7 @@ class App:
                     raise ConfigError(
                         f"{self._path}: daemon.{key}: a reload cannot change it", "restart colod"
                     )
-            self._reconciling.apply(config)
+            changed = self._reconciling.apply(config)
         except Exception as error:
             cause = str(error) if isinstance(error, ColodError) else f"applying it failed with {error!r}"
             self._reporter.reload_error = cause
@@ -223,4 +226,7 @@ class App:
             raise
         self._loop.settle()
         self._reporter.reload_error = None
-        self._events.record("reload", f"reloaded {self._path}, with {len(config.groups)} groups")
+        self._events.record(
+            "reload", f"reloaded {self._path}, with {len(config.groups)} groups", changed=changed
+        )
+        return changed

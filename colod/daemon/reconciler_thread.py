@@ -106,8 +106,8 @@ class ReconcilerThread:
 
         self.call(check)
 
-    def apply(self, base: Config) -> None:
-        """If the new config cannot be put into force, the one before it is again."""
+    def apply(self, base: Config) -> bool:
+        """Tells whether it differs from the config before. If it cannot be put into force, that one is again."""
         before, (config, span) = self._config, self.windows.find(base)
         try:
             self._switch_to(config)
@@ -117,8 +117,9 @@ class ReconcilerThread:
                 with suppress(Exception):  # the next turn tries again
                     self._switch_to(before)
             raise
-        self._base = base
+        changed, self._base = base != self._base, base
         self.windows.entered(base, span)
+        return changed
 
     def _follow_windows(self) -> float:
         """Returns the seconds until that is due again."""

@@ -16,6 +16,7 @@ from colod.daemon.loop import Loop
 from colod.daemon.pause import Pause
 from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.groups.containers.engines import Containers
+from colod.host.cgroups import realtime
 from colod.model.layout import GroupLayout, HostState, Job
 from colod.model.status import FeatureStatus, Problem
 from colod.record.explain.scheduled import scheduled
@@ -109,6 +110,8 @@ class Reporter:
         needed = frozenset().union(asked.be if host.layout.be else (), asked.ls if host.layout.ls else ())
         counted = {"cpuacct"} if host.machine.cgroups != "v1" else set()  # v2 counts CPU time without it
         if missing := sorted(needed - host.machine.controllers.keys() - counted):
+            if self._context.cgroups.spares_real_time and set(missing) <= {"cpu", "cpuacct"}:
+                return [Problem(realtime.CAUSE, realtime.REMEDY)]
             remedy = "mount it, or remove it from cgroup_disable= on the kernel's command line"
             return [Problem(f"the {' and '.join(missing)} cgroup controller is not available", remedy)]
         causes = self._reconciler.problems + self._context.actuator.problems(needed) if needed else []

@@ -136,7 +136,8 @@ class Reconciler:
         returned, problems = self._sessions.follow(host, self.controllers.be)
         released, more = self._wrong_slices.release(host, strays, self.controllers.ls)
         self.moved = returned or released
-        return problems + more + self._anchors.keep(host.layout, self.controllers.be)
+        usable = self.controllers.be.intersection(host.machine.controllers)
+        return problems + more + self._anchors.keep(host.layout, usable)
 
     def _decide(self, host: HostState) -> None:
         before = {*self._standing.wants, *self._standing.presets}

@@ -2,11 +2,11 @@
 
 import re
 import zlib
-from enum import StrEnum
 
 import msgspec
 
 from colod.config import Config, Priority, Qos
+from colod.enums import StrEnum
 from colod.model.containers import Container
 from colod.model.status import Problem
 from colod.model.timers import Timer

@@ -1,10 +1,11 @@
 """How a feature says what it is doing, and what is wrong."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
+
+from colod.enums import StrEnum
 
 KEEPS_TRYING = "remove the cause; colod keeps trying"
 REPORT_A_BUG = "see the log, and report it as a bug"

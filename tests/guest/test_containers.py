@@ -33,9 +33,8 @@ RATE = 4 * MBIT
 
 
 def engines(*names):
-    """`+` marks the cgroup manager that is not the engine's default. Only Docker's own is in the default run."""
-    marked = [pytest.param(name, marks=() if name == "docker" else pytest.mark.full) for name in names]
-    return pytest.mark.parametrize("engine", marked, indirect=True)
+    """`+` marks the cgroup manager that is not the engine's default."""
+    return pytest.mark.parametrize("engine", names, indirect=True)
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +79,7 @@ def ended(colod, container):
     return end["data"]
 
 
-@pytest.mark.guests("v2", full=["v1"])
+@pytest.mark.guests("debian13", full=["v2", "v1"])
 @engines("docker", "podman")
 def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod, engine, guest):
     web = engine.run("web", Memory=900 * MIB)
@@ -137,6 +136,8 @@ def uplink():
         lines = [f"link add eth0 type veth peer name eth0 netns {peer.pid}", *addressed("eth0", HOST, HOST6)]
         subprocess.run(["ip", "-batch", "-"], input="\n".join(lines), text=True, check=True)
         peer.ip(*addressed("eth0", PEER, PEER6))
+        # Docker's policy would drop what Podman's nftables rules let through.
+        subprocess.run(["iptables", "-P", "FORWARD", "ACCEPT"], check=True)
         traffic = Traffic(type("Network", (), {"peer": peer}))
         try:
             yield traffic
@@ -152,16 +153,17 @@ def stream(traffic, container, way):
         return traffic.keep(listener.accept()[0], sends=way == "ingress")
 
 
-@pytest.mark.guests(full=["v2", "v1"])
+@pytest.mark.guests(full=["v2", "v1", "debian13"])
 @engines("docker", "podman")
-def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine):
+def test_traffic_is_shaped_on_a_bridge_and_on_the_hosts_network(colod, engine, guest):
     with uplink() as traffic:
         bridged = engine.run("etl-bridged", NetworkMode="bridge")
         before, places = bridged.limits(), bridged.places()
         colod.start(net(RATE) + GROUPS)
         on_host = engine.run("etl-host", NetworkMode="host")
         taken(colod, "night-etl", bridged, on_host)
-        until(lambda: "clsact" in re.findall(r"qdisc (\w+) \S+ dev veth", tc()))
+        if guest.kernel == "6.1":  # later ones need no qdisc
+            until(lambda: "clsact" in re.findall(r"qdisc (\w+) \S+ dev veth", tc()))
         for container, way in ((bridged, "egress"), (bridged, "ingress"), (on_host, "egress")):
             obeys(RATE, stream(traffic, container, way))
             traffic.stop()

@@ -319,6 +319,19 @@ def test_be_leaves_the_core_and_then_the_node_of_a_busy_service(colod):
 
 
 @pytest.mark.guests(full=["v2-big"])
+def test_a_service_that_grew_elsewhere_while_colod_observed_is_not_moved(colod):
+    colod.start(config(db=("LSR", 2), cores='smt = "off"\nobserve = true'))
+    db = Hog.start(colod, "db")
+    os.sched_setaffinity(db.pid, NODE_0)
+    db.do("hold", 530)
+    os.sched_setaffinity(db.pid, ALL)
+    colod.reload(config(db=("LSR", 2)))
+    until(lambda: cpus_of(db.pid) <= NODE_1)
+    is_in_state(colod, "degraded", "would keep the host from starting units")
+    assert cores.anonymous_mib(db.pid)[0] > 512
+
+
+@pytest.mark.guests(full=["v2-big"])
 def test_be_is_moved_off_a_services_node_while_the_host_has_room(colod):
     colod.start(config(db=("LSR", 2), cores='smt = "off"').replace('"none"', '"none"\nreserve_percent = 30'))
     db, job, web = Hog.start(colod, "db"), Hog.start(colod, "etl"), Hog.start(colod, "web")

@@ -39,7 +39,7 @@ def settle(colod, ticks=8):
     until(lambda: colod.status()["ticks"] >= start + ticks, every=0.2)
 
 
-@pytest.mark.guests("v2", full=["v1"])
+@pytest.mark.guests("v2", full=["v1", "debian13", "debian13-7", "old"])
 def test_jobs_go_one_at_a_time_in_order_and_only_if_that_helps(colod):
     groups = be("free", 'priority = "free"') + be("late", "evict_order = 5") + be("early")
     groups += be("mid", 'priority = "mid"') + be("kept", 'priority = "free"', "evict_exempt = true")

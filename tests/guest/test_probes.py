@@ -51,6 +51,19 @@ class GuestCases(EbpfCases):
 class TestLibbpf(GuestCases):
     backend = "libbpf"
 
+    @pytest.mark.guests(full=["v2-big"])
+    @pytest.mark.parametrize(("other", "culprit"), [(2, "by_batch"), (4, "by_itself")])
+    def test_batch_under_another_cache_is_not_blamed(self, monitor, rig, other, culprit):
+        """CPUs 0 to 3 share one."""
+
+        def occupy():
+            rig.start(lambda: spin(3 * DELAY * REPEATS), [rig.cgroup("etl")], [other], realtime=True)
+
+        rig.delay(rig.cgroup("web/one"), rig.cgroup("web/two"), victim_cpus=[0, other], between=occupy)
+        (web,) = read(monitor, "web")
+        assert long_waits(getattr(web.waits, culprit)) >= REPEATS / 2
+        assert culprit == "by_batch" or monitor.alarms() == []
+
 
 @pytest.mark.guests(full=["v2", "v1"])  # compiling takes half a minute under emulation
 class TestBcc(GuestCases):

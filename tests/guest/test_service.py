@@ -50,7 +50,7 @@ def journal(*flags):
     ).stdout
 
 
-@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12"])
+@pytest.mark.guests("debian13", full=["v2", "v1", "hybrid", "v2-6.12", "debian13-7", "old"])
 def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service, colod, units):
     shop, crunch = (units.start(f"{name}.service", "/bin/sleep 1000") for name in ("shop", "crunch"))
     systemctl("start", "colod")
@@ -85,7 +85,7 @@ def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service,
     assert show("colod", "Result") == "success"
     assert all(map(kernel.alive, (shop, *batch)))
     assert all(kernel.effective_quota(pid) == math.inf for pid in batch)
-    assert kernel.read("/colod_be.slice", "cpu.idle") == "1"
+    assert kernel.is_idle("/colod_be.slice")
     assert show("crunch", "CPUWeight") == "[not set]"
     assert not list(Path("/run/systemd/system.control").glob("crunch*"))
     assert "manages 2 groups" in journal("-p", "info..info")

@@ -55,7 +55,7 @@ def held_job(colod, *more):
     yield oldest, job
 
 
-@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12"])
+@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12", "debian13", "debian13-7", "old"])
 def test_jobs_that_do_not_fit_together_take_turns(colod):
     colod.start(CONFIG)
     command, kills = scripted(f"hold:{share(0.3)}:80", "sleep:3"), memory.oom_kills()

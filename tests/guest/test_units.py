@@ -146,8 +146,8 @@ def test_a_slice_around_a_service_or_colod_is_never_be(colod, units):
     assert "init.scope is left alone" in notes
 
 
-@pytest.mark.guests("v2", full=["v1", "hybrid", "v2-6.12"])
-def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units):
+@pytest.mark.guests("debian13", full=["v2", "v1", "hybrid", "v2-6.12", "debian13-7", "old"])
+def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units, guest):
     outside = units.start("outside.service", "/bin/sleep 1000")
     limits = 'cpu_limit = 1\nmemory_limit = "200M"\ntasks_limit = 50\npriority = "mid"\n'
     job = colod.start(CPU + be_units("outside") + limits).run("etl", SLEEP)
@@ -155,14 +155,15 @@ def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units):
 
     def standing():
         return (
-            kernel.read(top, "cpu.idle"),
-            kernel.read("/system.slice/outside.service", "cpu.idle"),
+            kernel.is_idle(top),
+            kernel.is_idle("/system.slice/outside.service"),
             kernel.read(own, "cpu.weight" if kernel.V2 else "cpu.shares"),
             kernel.memory_limit(own),
             kernel.read(own, "pids.max"),
         )
 
-    expected = ("1", "1", "10000" if kernel.V2 else "102400", 200 * MIB, "50")
+    resets = guest.system.suite != "trixie"  # that systemd leaves colod's ceiling as it is
+    expected = (True, True, "10000" if kernel.V2 else "102400", 200 * MIB, "50")
     until(lambda: standing() == expected)
     for verb in ("daemon-reload", "daemon-reexec"):
         until(lambda: kernel.quota(top) <= 0.41 and kernel.effective_quota(outside) <= 0.41)
@@ -171,11 +172,11 @@ def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units):
         show("outside.service", "MainPID")  # answered only once systemd has applied the reload
         assert standing() == expected
         assert kernel.effective_quota(job.pid) <= 1
-        assert kernel.quota(top) == math.inf
+        assert kernel.quota(top) == math.inf or not resets
         colod.process.send_signal(signal.SIGCONT)
         ticks = colod.status()["ticks"]
         until(lambda ticks=ticks: colod.status()["ticks"] >= ticks + 2)  # one whole tick has passed
         assert kernel.quota(top) <= 0.41
         assert kernel.effective_quota(outside) <= 0.41
-    assert colod.status()["drift_repairs"]["cpu.max"] >= 2
+    assert not resets or colod.status()["drift_repairs"]["cpu.max"] >= 2
     assert colod.run("etl", ["true"]).wait() == 0

@@ -9,6 +9,21 @@ NAME_PARAMETER = "colod_lab_guest"
 
 
 @dataclass(frozen=True)
+class System:
+    """A root filesystem."""
+
+    suite: str
+    python_version: str
+    python: str = "/usr/bin/python3"
+
+
+DEBIAN_12, DEBIAN_13 = System("bookworm", "3.11"), System("trixie", "3.13")
+# With the oldest Python and libbpf that colod supports, which are newer than its own.
+DEBIAN_11 = System("bullseye", "3.10", "/opt/python/bin/python3")
+OWN_KERNEL = "own"  # built with core scheduling and real-time groups, which Debian's lack
+
+
+@dataclass(frozen=True)
 class Guest:
     name: str
     layout: Literal["v2", "v1", "hybrid"]
@@ -18,6 +33,7 @@ class Guest:
     cores: int = 2
     threads: int = 1
     parameters: str = ""  # for the kernel
+    system: System = DEBIAN_12
 
     @property
     def cpus(self) -> int:
@@ -44,6 +60,12 @@ GUESTS = {
         Guest("v2-ticking", "v2", parameters="nohz=off"),
         Guest("v2-big", "v2", memory_mib=2048, sockets=2, threads=2),
         Guest("v1-big", "v1", memory_mib=2048, sockets=2, threads=2),
+        Guest("v2-nopsi", "v2", parameters="psi=0"),
+        Guest("v2-own", "v2", kernel=OWN_KERNEL, threads=2),
+        Guest("v1-own", "v1", kernel=OWN_KERNEL),
+        Guest("debian13", "v2", kernel="6.12", system=DEBIAN_13),
+        Guest("debian13-7", "v2", kernel="backport", system=DEBIAN_13),
+        Guest("old", "v2", kernel="5.10", system=DEBIAN_11),
     )
 }
 

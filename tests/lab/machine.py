@@ -72,6 +72,13 @@ class Job:
             self._show(self._decoder.decode(output))
 
 
+def prepare(guest: Guest) -> None:
+    """Build what the guest's first start would."""
+    base = image(guest.system)
+    venv_drive(guest.system)
+    _booted(guest, base, hardware(guest, base))
+
+
 @contextmanager
 def start(
     guest: Guest, command: Sequence[str], show: Callable[[str], object], afterwards: str = ""
@@ -80,7 +87,7 @@ def start(
 
     The guest is destroyed when the block ends.
     """
-    base = image()
+    base = image(guest.system)
     arguments = hardware(guest, base)
     booted = _booted(guest, base, arguments)
     script = JOB.format(
@@ -88,10 +95,10 @@ def start(
     )
     with ExitStack() as stack:
         blank = _blank_drives(stack, "checkout", "spare", "outbox")
-        write_checkout_drive(blank["checkout"], script)
+        write_checkout_drive(blank["checkout"], script, guest.system)
         memory = stack.enter_context((booted / "memory").open("rb")).fileno()
         arguments += drive("root", booted / "root.qcow2", "format=qcow2,snapshot=on")
-        arguments += _other_drives(blank | {"venv": str(venv_drive())})
+        arguments += _other_drives(blank | {"venv": str(venv_drive(guest.system))})
         qemu = stack.enter_context(Qemu(guest.name, [*arguments, "-incoming", f"fd:{memory}"], (memory,)))
         _resume(qemu)
         yield Job(qemu, blank["outbox"], show)

@@ -1,70 +1,81 @@
-"""The two drives that carry colod into a guest: the checkout, and the libraries that it needs from .venv."""
+"""The two drives that carry colod into a guest: the checkout, and the libraries that it needs."""
 
-import compileall
 import marshal
 import shutil
 import sys
 import sysconfig
 import tempfile
-import tomllib
 from importlib import metadata
 from pathlib import Path
 from types import CodeType
 
-from packaging.requirements import Requirement
+import tomli
 
+from packages import libraries
 from tests.lab import LabError
 from tests.lab.cache import cached
+from tests.lab.guests import System
+from tests.lab.image import python_of
 from tests.lab.tools import call, make_filesystem
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 GUEST_CHECKOUT = Path("/opt/colod")
 GUEST_VENV = Path("/opt/venv")
-GUEST_PYTHON = (3, 11)
 DRIVE_SIZE = 2 << 30
 # Guests have little memory and no power cuts, so these filesystems go without a journal.
 FILESYSTEM_OPTIONS = ("-O", "^has_journal", "-N", "32768")
 PYC_HEADER_SIZE = 16
 
 
-def venv_drive() -> Path:
+def venv_drive(system: System) -> Path:
     """A virtual environment with colod's dependencies and the `test` extra, over the guest's own Python."""
-    if sys.version_info[:2] != GUEST_PYTHON:
-        raise LabError("the guests share this Python's packages, so it must be Debian 12's Python 3.11")
-    site = Path(sysconfig.get_path("purelib"))
-    needed = _needed_distributions()
-    files = sorted(
-        str(file)
-        for distribution in needed
-        for file in distribution.files or ()
-        if file.parts[0] != ".." and file.suffix not in {".pyc", ".pth"} and (site / file).is_file()
+    site, version = Path(sysconfig.get_path("purelib")), system.python_version
+    try:
+        listed = metadata.distribution("colod").files or ()
+    except metadata.PackageNotFoundError:
+        raise LabError(
+            "colod is not installed in this Python; run scripts/setup and use .venv/bin/python"
+        ) from None
+    own = sorted(
+        str(file) for file in listed if file.parts[0] != ".." and file.suffix not in {".pyc", ".pth"}
     )
+
+    wanted = sorted(libraries.needed(version, "test"))
 
     def build(target: Path) -> None:
         tree = target / "tree"
-        packages = tree / "lib/python3.11/site-packages"
-        _copy(site, files, packages)
-        compileall.compile_dir(packages, quiet=2, workers=0)
+        packages = tree / f"lib/python{version}/site-packages"
+        libraries.install(packages, wanted, version, "x86_64")
+        _copy(site, own, packages)
+        _compile(packages, system)
         (packages / "colod.pth").write_text(f"{GUEST_CHECKOUT}\n")
-        (tree / "pyvenv.cfg").write_text("home = /usr/bin\ninclude-system-site-packages = false\n")
+        home = Path(system.python).parent
+        (tree / "pyvenv.cfg").write_text(f"home = {home}\ninclude-system-site-packages = false\n")
         (tree / "bin").mkdir()
         for name in ("python", "python3"):
-            (tree / "bin" / name).symlink_to("/usr/bin/python3")
+            (tree / "bin" / name).symlink_to(system.python)
         make_filesystem(tree, target / "venv.img", DRIVE_SIZE, *FILESYSTEM_OPTIONS)
         shutil.rmtree(tree)
 
-    versions = sorted((distribution.name, distribution.version) for distribution in needed)
     # Only colod's own data files change without a new version.
-    own = [(site / file).read_bytes() for file in files if file.startswith("colod/")]
-    return cached("venv", (versions, files, own, Path(__file__).read_bytes()), build) / "venv.img"
+    data = [(site / file).read_bytes() for file in own if file.startswith("colod/")]
+    inputs = system, wanted, own, data, Path(__file__).read_bytes()
+    return cached("venv", inputs, build) / "venv.img"
 
 
-def write_checkout_drive(image: str, job: str) -> None:
+def _compile(tree: Path, system: System) -> None:
+    """An emulated Python would take a minute over this."""
+    call(
+        *python_of(system), "-c", "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2)", tree
+    )
+
+
+def write_checkout_drive(image: str, job: str, system: System) -> None:
     """Write the working tree as it stands, precompiled, with the shell script that the guest's agent runs."""
     with tempfile.TemporaryDirectory(prefix="colod-lab-") as directory:
         tree = Path(directory) / "checkout"
         _copy(CHECKOUT, _working_files(Path(directory) / "git"), tree)
-        compileall.compile_dir(tree, quiet=2)
+        _compile(tree, system)
         _reuse_rewritten_tests(tree)
         _write_commands(tree / ".lab/bin")
         (tree / ".lab/job").write_text(job)
@@ -82,29 +93,7 @@ def _working_files(scratch: Path) -> list[str]:
 
 
 def _project() -> dict:
-    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-
-
-def _needed_distributions() -> list[metadata.Distribution]:
-    """colod, and whatever is installed of all that it and its tests require."""
-    found: dict[str, metadata.Distribution] = {}
-    pending = [("colod", "test")]
-    seen = set(pending)
-    while pending:
-        name, extra = pending.pop()
-        try:
-            distribution = metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            continue
-        found[distribution.name] = distribution
-        for requirement in map(Requirement, distribution.requires or ()):
-            if requirement.marker is None or requirement.marker.evaluate({"extra": extra}):
-                wanted = {(requirement.name, each) for each in requirement.extras or {""}}
-                pending += wanted - seen
-                seen |= wanted
-    if "colod" not in found:
-        raise LabError("colod is not installed in this Python; run scripts/setup and use .venv/bin/python")
-    return list(found.values())
+    return tomli.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 
 
 def _copy(source: Path, files: list[str], target: Path) -> None:
@@ -124,7 +113,7 @@ def _write_commands(directory: Path) -> None:
 
 def _reuse_rewritten_tests(tree: Path) -> None:
     """Ship the bytecode that pytest made while it collected here, so that no guest rewrites assertions."""
-    for compiled in CHECKOUT.glob("tests/**/__pycache__/*-pytest-*.pyc"):
+    for compiled in CHECKOUT.glob(f"tests/**/__pycache__/*.{sys.implementation.cache_tag}-pytest-*.pyc"):
         relative = compiled.relative_to(CHECKOUT)
         source = relative.parents[1] / f"{compiled.name.partition('.')[0]}.py"
         if (tree / relative).parent.is_dir():

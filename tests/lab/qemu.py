@@ -8,10 +8,10 @@ import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self
 
 from tests.lab import LabError
-from tests.lab.guests import NAME_PARAMETER, Guest
+from tests.lab.guests import NAME_PARAMETER, OWN_KERNEL, Guest
+from tests.lab.kernel import own_kernel
 from tests.lab.tools import tail
 
 PROGRAM = "qemu-system-x86_64"
@@ -33,10 +33,10 @@ def hardware(guest: Guest, image: Path) -> list[str]:
     parameters = f"{KERNEL_PARAMETERS} {LAYOUT_PARAMETERS[guest.layout]} {NAME_PARAMETER}={guest.name}"
     arguments = [
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"),
-        *_processor(),
+        *_processor(guest),
         *("-smp", f"{guest.cpus},sockets={guest.sockets},cores={guest.cores},threads={guest.threads}"),
         *("-m", f"{guest.memory_mib}M"),
-        *("-kernel", f"{image}/vmlinux-{guest.kernel}", "-initrd", f"{image}/initrd-{guest.kernel}"),
+        *_boot_files(guest, image),
         *("-append", f"{parameters} {guest.parameters}"),
         *("-device", "virtio-rng-pci", "-device", "virtio-serial-pci,max_ports=4"),
     ]
@@ -50,6 +50,12 @@ def hardware(guest: Guest, image: Path) -> list[str]:
     return arguments
 
 
+def _boot_files(guest: Guest, image: Path) -> list[str]:
+    if guest.kernel == OWN_KERNEL:  # it has its drivers built in, so any initrd will do
+        return ["-kernel", str(own_kernel()), "-initrd", f"{image}/initrd-6.1"]
+    return ["-kernel", f"{image}/vmlinux-{guest.kernel}", "-initrd", f"{image}/initrd-{guest.kernel}"]
+
+
 def _cpu_flags() -> set[str]:
     return set(Path("/proc/cpuinfo").read_text().split())
 
@@ -59,11 +65,13 @@ def has_kvm() -> bool:
     return bool(_cpu_flags() & {"vmx", "svm"}) and os.access("/dev/kvm", os.R_OK | os.W_OK)
 
 
-def _processor() -> list[str]:
+def _processor(guest: Guest) -> list[str]:
     if has_kvm():
         return ["-accel", "kvm", "-cpu", "host,topoext=on" if "svm" in _cpu_flags() else "host"]
     # An Intel model, for SMT, and an old one, because wide vector instructions are slow to emulate.
-    return ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"]
+    # A kernel that cannot load recipe/patch_twice.c is safe from that fault only with one thread.
+    threads = "single" if guest.kernel in ("5.10", OWN_KERNEL) else "multi"
+    return ["-accel", f"tcg,thread={threads}", "-cpu", "Nehalem"]
 
 
 def drive(name: str, file: Path | str, options: str) -> list[str]:
@@ -103,7 +111,7 @@ class Qemu:
         for _, theirs in pairs.values():
             theirs.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Qemu":
         return self
 
     def __exit__(self, *_: object) -> None:

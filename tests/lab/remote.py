@@ -1,15 +1,17 @@
 """The host's side of a pytest run: starts each guest once and replays its reports as they arrive."""
 
 import json
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from multiprocessing.pool import ThreadPool
 
 import pytest
 
 from tests.lab import LabError, drive
 from tests.lab.guests import GUESTS
-from tests.lab.machine import start
+from tests.lab.machine import prepare, start
 from tests.lab.payload import CHECKOUT, GUEST_CHECKOUT
 from tests.lab.plugin import guest_name_of
 from tests.lab.tools import tail
@@ -87,6 +89,19 @@ class Dispatcher:
         for item in filter(guest_name_of, session.items):
             self._limits[item.nodeid] = _time_limit(item)
             item.add_marker(pytest.mark.timeout(0), append=False)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> None:
+        """Build the guests side by side, before any test that needs a quiet machine."""
+
+        def build(name: str) -> None:
+            with suppress(LabError):  # its first test tries again, and fails with the reason
+                prepare(GUESTS[name])
+
+        if not session.config.option.collectonly:
+            names = {name for name in map(guest_name_of, session.items) if name}
+            with ThreadPool(os.cpu_count()) as pool:
+                pool.map(build, sorted(names), chunksize=1)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> bool | None:

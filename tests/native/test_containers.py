@@ -4,10 +4,10 @@ import json
 import os
 import signal
 import time
-import tomllib
 from contextlib import ExitStack, closing
 
 import pytest
+import tomli
 
 from tests.support import kernel
 from tests.support.colod import CPU_AND_EVICTION, SLEEP, SPIN, Colod
@@ -225,7 +225,7 @@ def test_init_proposes_a_group_for_each_container(colod, engines):
     run(colod, engine, "redis")
     run(colod, engine, "mystery", SPIN)
     text = colod.ctl("init", "--engine", engine.path).stdout
-    proposed = tomllib.loads(text)
+    proposed = tomli.loads(text)
     assert proposed["containers"] == {"sockets": [engine.path]}
     assert {name: group for name, group in proposed["groups"].items() if "containers" in group} == {
         "shop_crunch": {"qos": "BE", "containers": [{"name": "shop_crunch_[0-9]*"}], "evict_exempt": True},

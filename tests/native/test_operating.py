@@ -9,11 +9,11 @@ import signal
 import socket
 import subprocess
 import termios
-import tomllib
 from contextlib import closing
 
 import pyte
 import pytest
+import tomli
 
 from colod.config import load
 from colod.ctl.client import call
@@ -196,10 +196,10 @@ def test_init_sees_real_processes_and_writes_only_when_asked(colod, tmp_path):
     init = ("init", "--engine", tmp_path / "none.sock")  # never one of this machine's
     text = colod.ctl(*init, cwd=tmp_path).stdout
     assert list(tmp_path.iterdir()) == []
-    assert tomllib.loads(text)["evict"] == {"observe": True}
+    assert tomli.loads(text)["evict"] == {"observe": True}
     if not os.path.isdir("/run/systemd/system"):  # there, they count as part of the unit that runs the tests
         assert f"it listens on port {port}" in re.sub(r"\n# ", " ", text)
-        groups = tomllib.loads(text)["groups"]
+        groups = tomli.loads(text)["groups"]
         assert groups["shop"] == {"qos": "LS", "match": [{"user": "root", "exe": str(server)}]}
         assert "crunch" not in groups and '# [groups.crunch]\n# qos = "BE"' in text
 

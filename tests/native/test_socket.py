@@ -123,6 +123,34 @@ def test_a_reload_applies_whole_or_not_at_all(colod):
     until(lambda: len(colod.status()["groups"]) == 4 and not colod.status()["problems"])
 
 
+def test_a_reload_says_whether_the_config_has_changed(colod):
+    more = CONFIG + '[groups.new]\nqos = "BE"\n'
+    more += '[[windows]]\nstart = "2099-01-01"\nlength = "1h"\nset.cpu.min_percent = 9\n'
+    colod.start(CONFIG)
+    for text, changed in ((CONFIG + "# a remark\n", False), (more, True), (more, False)):
+        colod.configure(text)
+        assert json.loads(colod.ctl("reload", "--json").stdout) == {"reloaded": True, "changed": changed}
+    assert colod.ctl("reload").stdout == "Reloaded.\nThe config has not changed.\n"
+
+
+def test_a_check_of_the_status_is_one_line_and_an_exit_status(colod):
+    def check(*flags):
+        done = colod.ctl("status", "--check", *flags)
+        assert done.stdout.count("\n") == 1
+        return done.returncode, done.stdout
+
+    assert check()[0] == 2 and check()[1].startswith("CRITICAL: colod is not running")
+    colod.start(CONFIG)
+    until(lambda: check() == (0, "OK: colod is running\n"))
+    colod.post("pause")
+    assert check() == (1, "WARNING: colod is paused\n")
+    colod.post("resume")
+    colod.reload(CONFIG + '[groups.db]\nqos = "LSR"\n')
+    until(lambda: check()[1].startswith("WARNING: cores is degraded"))
+    assert check()[0] == 1 and check("--ignore", "cores")[0] == 0
+    assert "no feature 'core'" in colod.ctl("status", "--check", "--ignore", "core").stderr
+
+
 def test_bad_clients_are_refused_and_root_still_gets_in(colod):
     colod.start(CONFIG)
     post = b"POST /v1/pause HTTP/1.1\r\nHost: x\r\nContent-Length: %d\r\n\r\n"

@@ -23,7 +23,10 @@ def hold(mib, rate="inf"):
     started, first = time.monotonic(), len(chunks)
     while len(chunks) < int(mib) // CHUNK_MIB:
         chunks.append(mmap.mmap(-1, CHUNK_MIB << 20, mmap.MAP_PRIVATE))
-        chunks[-1].madvise(MADV_POPULATE_WRITE)
+        try:
+            chunks[-1].madvise(MADV_POPULATE_WRITE)
+        except OSError:  # before Linux 5.14
+            chunks[-1][::4096] = bytes(CHUNK_MIB << 8)
         time.sleep(max(0.0, started + (len(chunks) - first) * CHUNK_MIB / float(rate) - time.monotonic()))
 
 

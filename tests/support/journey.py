@@ -41,6 +41,10 @@ def status():
     return call(DEFAULT_SOCKET, "GET", "/v1/status")
 
 
+def all_events():
+    return call(DEFAULT_SOCKET, "GET", "/v1/events?limit=1000")["events"]
+
+
 def arrive():
     """Takes the lab's own colod out of reach, and has apt answer its own questions."""
     for program in Path("/usr/local/bin").glob("colod*"):
@@ -49,11 +53,14 @@ def arrive():
         "PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin",
         "DEBIAN_FRONTEND": "noninteractive",
     }
-    Path("/etc/apt/apt.conf.d/90yes").write_text('APT::Get::Assume-Yes "true";\n')
+    Path("/etc/apt/apt.conf.d/90yes").write_text(
+        'APT::Get::Assume-Yes "true";\nDpkg::Options { "--force-confold"; };\n'
+    )
     # The image has a compiler, for the kernel's headers.
     for program in (*Path("/usr/bin").glob("*gcc*"), *Path("/usr/bin").glob("cc")):
         program.unlink()
     assert not any(map(shutil.which, ("colod", "colodctl", "pip", "pip3", "gcc", "cc", "clang")))
+    systemctl("stop", "netavark-dhcp-proxy", check=False)  # it would end by itself, halfway
     HOME.mkdir()
 
 
@@ -71,7 +78,7 @@ def look_first(package):
         assert systemctl("is-active", unit.name, check=False) == "inactive"
     report = readme("colodctl doctor")
     assert "colod is not running" in report
-    assert "Failures: 0. Conflicts: 0." in report
+    assert "Failures: 0. Conflicts: 0." in report and "libbpf, and colod's compiled programs" in report
     readme("colodctl init --output /etc/colod/colod.d/host.toml")
     shell("cat /etc/colod/colod.d/host.toml")
     assert not kernel.leftovers("colod")
@@ -80,7 +87,7 @@ def look_first(package):
 def observe(redis, nightly, untouched):
     readme("systemctl enable --now colod")
     reply = status()
-    assert Path(f"/proc/{reply['pid']}/cmdline").read_bytes().startswith(b"/usr/lib/colod/")
+    assert Path(f"/proc/{reply['pid']}/cmdline").read_bytes().count(b"/usr/bin/colod")
     assert {group["name"]: (group["qos"], group["job_count"]) for group in reply["groups"]} == {
         "batch": ("BE", 0),
         "redis-server": ("LS", 1),
@@ -99,16 +106,20 @@ def observe(redis, nightly, untouched):
         assert hoststate.of_process(pid) == untouched[pid]
 
 
-def enforce(nightly, matched):
+def enforce(nightly, matched, in_steps):
+    """The released version has no command for that."""
     CONFIG.write_text(CONFIG.read_text().replace('# mode = "feedback"', 'mode = "threshold"') + TENANT)
-    readme("colodctl enforce limits")
-    assert status()["features"]["evict"]["state"] == "observing"
+    if in_steps:
+        readme("colodctl enforce limits")
+        assert status()["features"]["evict"]["state"] == "observing"
+    else:
+        shell("sed -i '/^observe = true/d' /etc/colod/colod.d/host.toml && systemctl reload colod")
     job = subprocess.Popen(["colodctl", "run", "--group", "batch", "--", "sleep", "3000"]).pid
     until(lambda: held(nightly, matched, job), timeout=90)
     explained = json.loads(shell("colodctl explain --json nightly"))
     assert explained["why"][0]["rule"] == "groups.nightly.units[0]"
     assert any(entry["setting"] == "cpu.max" and entry["binds"] for entry in explained["settings"])
-    assert "exempt from eviction: nightly." in readme("colodctl enforce evictions")
+    assert not in_steps or "exempt from eviction: nightly." in readme("colodctl enforce evictions")
     assert status()["features"]["evict"]["state"] == "active"
     return job
 
@@ -121,8 +132,14 @@ def held(*pids):
 def upgrade(package, batch):
     config = {path: path.read_text() for path in CONFIG.parent.rglob("*.toml")}
     daemon, places = status()["pid"], [kernel.cgroup_of(pid) for pid in batch]
+    events = all_events()
     install(package)
-    assert shell("dpkg-query -Wf '${Version}' colod").endswith("-2")
+    assert shell("dpkg-query -Wf '${Version}' colod") == Path(package).name.split("_")[1]
+    assert (
+        list(Path("/usr/lib/colod/colod/__pycache__").iterdir()) and not Path("/usr/lib/colod/lib").exists()
+    )
+    assert [event for event in events if event not in all_events()] == []
+    shell("colodctl history --since 1h")
     assert status()["pid"] != daemon
     assert {path: path.read_text() for path in CONFIG.parent.rglob("*.toml")} == config
     assert systemctl("is-enabled", "colod") == "enabled"
@@ -141,10 +158,11 @@ def main(first, second):
 
     look_first(first)
     observe(redis, nightly, untouched)
-    job = enforce(nightly, matched)
+    job = enforce(nightly, matched, in_steps="_0.1.0-" not in first)
     upgrade(second, (nightly, matched, job))
     assert show("colod", "NRestarts") == "0"
     readme("apt purge colod")
+    assert not Path("/usr/lib/colod").exists()
 
     untouched[job] = untouched[matched]  # both were started from here
     assert all(map(kernel.alive, untouched))

@@ -60,6 +60,13 @@ def cgroup_of(pid, controller=""):
     raise AssertionError(f"process {pid} is in no {wanted} hierarchy")
 
 
+def is_idle(path):
+    """Before Linux 5.15, the lowest weight has to do."""
+    if (directory("cpu", path) / "cpu.idle").exists() or not V2:
+        return read(path, "cpu.idle") == "1"
+    return read(path, "cpu.weight") == "1"
+
+
 def quota(path):
     """A cgroup's own CPU limit, in cores."""
     if V2:

@@ -73,7 +73,7 @@ class LatencyCases:
         assert event["data"].items() >= {"service": "web", "group": "etl", "resource": "cpu"}.items()
         assert event["data"]["slowdown_percent"] > 50
 
-    @pytest.mark.guests(full=["v2", "hybrid"])
+    @pytest.mark.guests(full=["v2", "hybrid", "old"])
     def test_a_crash_lifts_a_hold_with_no_restore(self, colod):
         scene = Scene(
             colod.start(

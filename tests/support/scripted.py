@@ -27,7 +27,10 @@ def hold(mib, rate="inf"):
     while len(chunks) < int(mib) // CHUNK_MIB:
         due = time.monotonic() + CHUNK_MIB / float(rate)
         chunks.append(mmap.mmap(-1, CHUNK_MIB << 20, mmap.MAP_PRIVATE))
-        chunks[-1].madvise(MADV_POPULATE_WRITE)
+        try:
+            chunks[-1].madvise(MADV_POPULATE_WRITE)
+        except OSError:  # before Linux 5.14
+            chunks[-1][::4096] = bytes(CHUNK_MIB << 8)
         time.sleep(max(0.0, due - time.monotonic()))
 
 

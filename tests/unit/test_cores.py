@@ -56,11 +56,13 @@ def test_a_plain_host_without_reservations_is_left_alone():
     assert (standing.standing(host), standing.batch_wants(host)) == (Standing(), [])
 
 
-def test_core_scheduling_takes_the_place_of_the_cpuset_unless_the_config_says_otherwise():
+def test_core_scheduling_takes_the_place_of_the_cpuset_only_on_request():
     topology = msgspec.structs.replace(machine(sockets=1), core_scheduling=True)
     methods = [standing.smt_method(host_of(topology, smt=smt).config, topology) for smt in Smt]
-    assert methods == ["core_scheduling", "cpuset", None]
-    assert "cpuset" not in standing.controllers(host_of(topology).config, topology).be
+    assert methods == ["cpuset", "cpuset", "core_scheduling", None]
+    assert (
+        "cpuset" not in standing.controllers(host_of(topology, smt=Smt.CORE_SCHEDULING).config, topology).be
+    )
 
 
 def test_isolated_cpus_stay_with_the_system_and_out_of_the_pools():
@@ -138,6 +140,16 @@ def test_a_short_node_is_closed_only_as_far_as_the_others_have_room(
     assert (after.emptied, after.avoided) == (emptied, avoided)
 
 
+@pytest.mark.parametrize(
+    ("headrooms", "batch", "emptied"),
+    [((10, 200, 200), 0.4, {0}), ((10, 200, 200), 40, set()), ((10, 200, 25.7), 0.4, set())],
+)
+def test_only_few_pages_move_and_only_if_they_fit_on_any_node(headrooms, batch, emptied):
+    seen = {n: Node(256 << 30, int(gib * 2**30), n == 0) for n, gib in enumerate(headrooms)}
+    after = nodes.step(Shortage(), Config(), 0.0, seen, {0: int(batch * 2**30)})
+    assert (after.emptied, after.avoided) == (emptied, {0} - emptied)
+
+
 def test_a_node_reopens_with_two_reserves_or_when_the_others_fill_up():
     def emptied(*steps):
         state = Shortage()
@@ -169,9 +181,10 @@ def test_memory_is_unbound_from_a_node_that_runs_short_until_that_has_real_room(
 
 def test_pages_are_read_from_either_versions_numa_stat():
     v2 = "anon N0=10 N1=20\nfile N0=7 N1=0\nshmem N0=2 N1=0\nanon_thp N0=99 N1=99\nfile_mapped N0=1 N1=1"
-    assert parse_pages(v2, v1=False) == ({0: 12, 1: 20}, {0: 5, 1: 0})
+    assert parse_pages(v2, v1=False)[:2] == ({0: 12, 1: 20}, {0: 5, 1: 0})
     v1 = "file=0 N0=0\nanon=0 N0=0\nhierarchical_file=3 N0=3\nhierarchical_anon=4 N0=4"
-    assert parse_pages(v1, v1=True) == ({0: 4 * PAGE}, {0: 3 * PAGE})
+    assert parse_pages(v1, v1=True) == ({0: 4 * PAGE}, {0: 3 * PAGE}, {0: 3 * PAGE})
+    assert parse_pages("anon N0=1\nfile N0=9\nfile_mapped N0=4", v1=False).movable == {0: 5}
 
 
 def test_masks_are_spelled_as_the_kernel_and_systemd_do():

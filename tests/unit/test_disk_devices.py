@@ -6,8 +6,10 @@ import pytest
 
 from colod.apply.journal import Journal
 from colod.apply.settings.values import Values
+from colod.config import Config
 from colod.config.io import IoLimit
 from colod.control.io import standing
+from colod.control.io.status import status
 from colod.core.readings.disks import Disk, DiskSurvey, Queue, Rates, Target
 from colod.errors import ColodError, ConfigError
 from colod.host.cgroups.tree import Tree
@@ -16,6 +18,7 @@ from colod.host.disks.devices import Devices
 from colod.host.disks.meters import Meters
 from colod.model.layout import HostState
 from colod.model.settings import IO_MAX, SETTINGS, named
+from tests.support.made_up import host_of
 
 # Each device's folder under /sys/block, its numbers, and its holders.
 BLOCKS = {
@@ -66,6 +69,23 @@ def test_drives_under_one_stack_are_one_disk(devices):
         "sdb+sdc": Disk("sdb+sdc", ("8:16", "8:32"), {"9:0": ()}, rotational=True),
         "nvme0n1": Disk("nvme0n1", ("259:0",), {"259:0": ()}, timed=False),
     }
+
+
+def test_an_nvme_drive_with_hidden_paths_is_measured_by_them(devices, tmp_path):
+    for name in ("nvme0c0n1", "nvme0c1n1", "nvme0c0n11"):
+        (tmp_path / "block" / name).mkdir(parents=True)
+    disk = devices().disks["nvme0n1"]
+    assert disk.timed and disk.paths == {"nvme0c0n1": "259:0", "nvme0c1n1": "259:0"}
+    lines = [f"0 0 {name} 3 0 8 5 0 0 0 0 1 4 9" for name in (*disk.paths, "nvme0c0n11")]
+    for own, expected in (("0 0 0 0 0 0 0 0 0 0 0", (6, 10, 4)), ("7 0 16 11 0 0 0 0 2 5 18", (7, 11, 5))):
+        found = parse_diskstats("\n".join([*lines, f"259 0 nvme0n1 {own}"]), ["259:0"], disk.paths)["259:0"]
+        assert (found.requests[0], found.milliseconds[0], found.busy_milliseconds) == expected
+
+
+def test_zfs_is_reported_as_out_of_reach(devices):
+    found = devices("0:51 / /tank rw shared:9 - zfs tank rw,xattr", "0:52 / /snap ro - zfs tank@1 ro")
+    shown = status(host_of(Config()), DiskSurvey(found.disks, on_zfs=found.on_zfs), {})
+    assert found.on_zfs == ("/tank",) and shown.state == "degraded" and "/tank" in shown.reason
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,7 @@ def test_pages_by_node_on_v1_and_v2(nodes):
         + line("shmem", lambda a, f, s: s)
     )
     v2 += line("file_mapped", lambda *_: 1) + line("active_anon", lambda *_: 1)
-    assert parse_pages(v2, False) == (
+    assert parse_pages(v2, False)[:2] == (
         {k: a + s for k, (a, _, s) in nodes.items()},
         {k: n[1] for k, n in nodes.items()},
     )
@@ -248,7 +248,7 @@ ATTRIBUTES = st.lists(st.tuples(st.integers(1, 20), st.binary(max_size=9)), max_
 def test_sockets_as_inet_diag_h_lays_them_out(listed, cut):
     messages = []
     for inode, cookie, cgroup, port, others in listed:
-        body = struct.pack("=BBxx2s38xQ16xI", 2, 10 if port else 1, port.to_bytes(2), cookie, inode)
+        body = struct.pack("=BBxx2s38xQ16xI", 2, 10 if port else 1, port.to_bytes(2, "big"), cookie, inode)
         for kind, value in others + [(21, struct.pack("=Q", cgroup))] * bool(cgroup):
             body += struct.pack("=HH", 4 + len(value), kind) + value + bytes(-len(value) % 4)
         messages.append(struct.pack("=IHHII", 16 + len(body), 20, 2, 0, 0) + body)

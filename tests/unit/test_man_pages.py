@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from deb.programs import CHECKOUT, PROGRAMS, commands, parser_of
+from packages.programs import CHECKOUT, PROGRAMS, commands, parser_of
 
 # Like a program's own flags, these go with several commands, so a page may give each once.
 SHARED = {"--since", "--until", "--state-dir"}

@@ -176,8 +176,14 @@ def test_huge_pages_are_not_usable_and_zfs_cache_is_available(tmp_path):
     (tmp_path / "meminfo").write_text(lines + "HugePages_Total: 100\nHugepagesize: 2 kB\nHugetlb: 300 kB\n")
     (tmp_path / "spl/kstat/zfs").mkdir(parents=True)
     arc = "13 1 0x01 123 33456 1 2\nname  type data\nc_min  4  102400\nsize  4  614400\ndata_size  4  9\n"
-    (tmp_path / "spl/kstat/zfs/arcstats").write_text(arc)
-    assert meminfo(str(tmp_path))[:2] == (700 * 1024, 530 * 1024)
+    (tmp_path / "spl/kstat/zfs/arcstats").write_text(arc + "mfu_size  4  409600\nmfu_ghost_size  4  1\n")
+    found = meminfo(str(tmp_path))
+    assert (found.usable, found.available, found.zfs_hot) == (700 * 1024, 530 * 1024, 300 * 1024)
+
+
+def test_the_mark_for_refaults_grows_with_the_host_unless_it_is_set():
+    assert [FSSR.refault_mark(gib << 30) // MIB for gib in (1, 64, 2048)] == [4, 4, 128]
+    assert Memory(refault_rate=MIB).refault_mark(2 << 40) == MIB
 
 
 @pytest.mark.parametrize(
@@ -214,15 +220,18 @@ def test_protection_follows_the_working_set_and_leaves_the_system_its_share(read
     }
     host = HostState(config, Layout(groups=groups), Machine(usable_memory=1000 * MIB))
 
-    def protected(hot, available):
+    def protected(hot, available, huge=0, unowned=0):
         uses = {
-            "/system.slice/web.service": CgroupMemory(600 * MIB, 500 * MIB, hot=hot * MIB),
-            "/system.slice/db.service": CgroupMemory(250 * MIB, 100 * MIB),
+            "/system.slice/web.service": CgroupMemory(600 * MIB, 500 * MIB, hot=hot * MIB, huge=huge * MIB),
+            "/system.slice/db.service": CgroupMemory(250 * MIB, 100 * MIB, huge=huge * MIB),
         }
-        found = protect(host, uses, available * MIB, v1=False)
+        found = protect(host, uses, available * MIB, v1=False, unowned=unowned * MIB)
         lows = {want.cgroup.path: round(want.value / MIB) for want in moving_wants(host, found.lows)}
         return found.cache // MIB, lows
 
     assert protected(300, 700) == (350, {"/system.slice": 610, "/system.slice/web.service": 410})
     assert protected(0, 700) == (50, {"/system.slice": 310, "/system.slice/web.service": 110})
     assert protected(300, 200)[0] == 150
+    assert protected(0, 700, unowned=300) == (350, protected(0, 700)[1])
+    units = {"/system.slice/web.service": 1410, "/system.slice/db.service": 1200}
+    assert protected(300, 700, huge=1000) == (350, {"/system.slice": 2610, **units})

@@ -4,9 +4,9 @@ import socketserver
 import subprocess
 import sys
 import threading
-import tomllib
 
 import pytest
+import tomli
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -92,7 +92,7 @@ def test_doctor_counts_a_rare_feature_as_a_gap_only_where_it_is_asked_for(tmp_pa
 def proposed(processes, systemd=True):
     links = {"eth0": Link("eth0", 2, 1500, 14, None, True)}
     return convert(
-        Config, tomllib.loads(proposal(sort(processes), links, systemd, ["a note"]).encode().decode())
+        Config, tomli.loads(proposal(sort(processes), links, systemd, ["a note"]).encode().decode())
     )
 
 

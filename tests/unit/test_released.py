@@ -19,7 +19,7 @@ from colod.events import Events
 from colod.groups.cores.store import Store as Placements
 from colod.record.history.reader import Reader
 from colod.yarn.config import Settings
-from deb.programs import parser_of
+from packages.programs import parser_of
 from tests.support.released import keys_of, routes
 
 RELEASED = Path(__file__).with_name("released")

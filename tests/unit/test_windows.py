@@ -29,7 +29,7 @@ def central_europe(monkeypatch):
 
 
 def at(text):
-    return datetime.fromisoformat(f"2027-{text}").timestamp()
+    return datetime.fromisoformat(f"2027-{text}:00").timestamp()
 
 
 def test_a_window_replaces_only_the_keys_that_it_names(read_config):

@@ -1,7 +1,6 @@
 """Signals the processes of a cgroup, and never the new owner of a PID."""
 
 import ctypes
-import errno
 import os
 import signal
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +11,13 @@ from colod.model.layout import Cgroup
 
 _OPEN_AT_ONCE = 256
 _SYS_PROCESS_MRELEASE = 448  # the same on every architecture but Alpha and MIPS
+
+
+def _send(pid: int, pidfd: int | None, sign: int) -> None:
+    if pidfd is not None:
+        with suppress(PermissionError):  # a filter may forbid just this call
+            return signal.pidfd_send_signal(pidfd, sign)
+    return os.kill(pid, sign)
 
 
 class Signals:
@@ -51,16 +57,13 @@ class Signals:
                 continue
             with suppress(ProcessLookupError):
                 for sign in signs:
-                    if pidfd is None:
-                        os.kill(pid, sign)
-                    else:
-                        signal.pidfd_send_signal(pidfd, sign)
+                    _send(pid, pidfd, sign)
                     if sign == signs[0]:
                         reached.append(pid)
         return reached
 
     def _pinned(self, cgroup: Cgroup) -> Iterator[tuple[int, int | None]]:
-        """Each member with a pidfd that was opened before its membership was confirmed. None before Linux 5.3."""
+        """Each member with a pidfd that was opened before its membership was confirmed. None if there can be none."""
         pids = self.members(cgroup)
         for start in range(0, len(pids), _OPEN_AT_ONCE):
             with ExitStack() as stack:
@@ -69,8 +72,9 @@ class Signals:
                     try:
                         opened[pid] = pidfd = os.pidfd_open(pid)
                         stack.callback(os.close, pidfd)
-                    except OSError as error:
-                        if error.errno == errno.ENOSYS:
-                            opened[pid] = None
+                    except ProcessLookupError:
+                        continue
+                    except (OSError, AttributeError):  # the kernel, systemd's filter or Python is too old
+                        opened[pid] = None
                 still = set(self.members(cgroup))
                 yield from ((pid, pidfd) for pid, pidfd in opened.items() if pid in still)

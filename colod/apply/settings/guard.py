@@ -5,6 +5,9 @@ import shlex
 import subprocess
 from collections.abc import Iterable
 
+from colod.host.kernel.syscalls import syscall
+
+_CLOSE_ON_EXEC = 1
 # The pipe ends with the daemon, however that comes about. The script is then read from memory.
 _WAIT = 'trap "" HUP INT TERM; read -r _; . "/proc/self/fd/$0"'
 
@@ -13,7 +16,7 @@ class Guard:
     """A shell that sleeps, from its first use on. For one thread."""
 
     def __init__(self) -> None:
-        self._script = os.memfd_create("colod guard")
+        self._script = syscall("memfd_create", b"colod guard", _CLOSE_ON_EXEC)
         self._text = b""
         self._shell: subprocess.Popen[bytes] | None = None
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
@@ -10,6 +9,7 @@ import msgspec
 from colod.config.burst import Burst
 from colod.core.laws import remembered
 from colod.core.readings.cpu import CpuUse, QuotaUse
+from colod.enums import StrEnum
 from colod.model.codecs import Quota
 from colod.model.layout import Cgroup, HostState
 

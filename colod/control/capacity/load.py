@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 from colod.config import Qos
 from colod.config.capacity import Load
+from colod.enums import StrEnum
 
 WINDOWS = {"1m": 60.0, "5m": 300.0, "15m": 900.0}
 SERVICES = (Qos.LSE, Qos.LSR, Qos.LS)

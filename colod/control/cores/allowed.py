@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from enum import StrEnum
 
 import msgspec
 
@@ -12,6 +11,7 @@ from colod.control.cores import standing
 from colod.control.cores.placement import managed_cores
 from colod.core.laws import remembered
 from colod.core.readings.cores import CoreUse
+from colod.enums import StrEnum
 from colod.model.layout import HostState
 from colod.model.topology import Core
 

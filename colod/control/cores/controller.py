@@ -131,7 +131,7 @@ def _watch_nodes(state: CoresState, host: HostState, snapshot: Snapshot, told: l
     short = bool(state.shortage.short_at) or any(nodes.is_short(host.config, node) for node in seen.values())
     if short and snapshot.be_pages is None:
         return replace(state, counts_pages=True)
-    pages = snapshot.be_pages.anonymous if snapshot.be_pages else {}
+    pages = snapshot.be_pages.movable if snapshot.be_pages else {}
     shortage = nodes.step(state.shortage, host.config, snapshot.time, seen, pages)
     told += notes.closed_nodes(host.config, state.shortage, shortage, seen)
     return replace(state, shortage=shortage, counts_pages=short)

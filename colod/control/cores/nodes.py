@@ -1,7 +1,8 @@
 """Keeps BE's memory off a service's NUMA node that is running short.
 
-Taking a node from BE's `cpuset.mems` moves BE's pages to the other nodes, so it is done only if they have
-room. Otherwise BE loses the node's CPUs, and the kernel then takes BE's new pages from where it runs.
+Taking a node from BE's `cpuset.mems` moves all BE's pages there to one other node, so it is done only if they
+are few, and there is room. Otherwise BE loses the node's CPUs, and the kernel then takes BE's new pages from
+where it runs.
 """
 
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from collections.abc import Mapping
 import msgspec
 
 from colod.config import Config
+from colod.control.cores.binding import MOST_MOVED
 
 # A node that was short is given back with this many reserves of headroom.
 _RESERVES_TO_REOPEN = 2.0
@@ -48,12 +50,15 @@ def step(
             short_at[number] = now
         elif last is not None and now - last < config.cores.quiet_for:
             short_at[number] = last
-    others = (node for number, node in nodes.items() if number not in short_at)
-    spare = sum(max(0.0, node.headroom - reserve(config, node)) for node in others)
-    if spare <= 0:
+    spares = [
+        node.headroom - reserve(config, node) for number, node in nodes.items() if number not in short_at
+    ]
+    if max(spares, default=0) <= 0:
         # The whole host is short, which is for the memory ceiling. Held to fewer nodes, BE would be killed.
         return Shortage({number: at for number, at in short_at.items() if is_short(config, nodes[number])})
     emptied = set(before.emptied & short_at.keys())
+    # The kernel picks the node. And if one node were swapped for another, it would shift the pages of all.
+    spare = min(MOST_MOVED, *spares) if emptied == before.emptied else -1
     for number in sorted(short_at.keys() - emptied, key=lambda number: nodes[number].headroom):
         if batch.get(number, 0) <= spare:
             spare -= batch.get(number, 0)

@@ -27,7 +27,7 @@ def smt_method(config: Config, topology: Topology) -> str | None:
     if config.cores.smt is Smt.OFF or not topology.has_smt or not _mixed(config):
         return None
     # Outside the idle class, BE's cookie could force a service's CPU to idle.
-    by_kernel = config.cores.smt is Smt.AUTO and topology.core_scheduling and config.cpu.enabled
+    by_kernel = config.cores.smt is Smt.CORE_SCHEDULING and topology.core_scheduling and config.cpu.enabled
     return CORE_SCHEDULING if by_kernel and (config.cpu.acts or config.cores.observe) else BY_CPUSET
 
 

@@ -50,7 +50,7 @@ def standing(host: HostState) -> Standing:
             wants.append(Want(group.own, CPU_WEIGHT, _WEIGHTS[group.priority], f"priority {group.priority}"))
     # Without v2, a unit's CPU time is counted apart only if it asks for that.
     # That also has the scheduler share by unit, which an observer must not bring about.
-    counts = host.machine.cgroups == "v1" and host.config.cpu.acts
+    counts = host.machine.cgroups == "v1" and "cpuacct" in host.machine.controllers and host.config.cpu.acts
     counted = [c for g in layout.groups.values() if g.own for c in g.cgroups if counts]
     jobs = [job.cgroup for group in layout.be_groups() for job in group.jobs if kind == "SCHED_IDLE"]
     jobs += sorted(weighted, key=lambda cgroup: cgroup.path) if kind == "cpu.idle" else ()

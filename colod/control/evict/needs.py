@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from enum import StrEnum
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from colod.config import Config
 from colod.control.memory.ceiling import BAND_PERCENT, room
 from colod.core.readings.memory import MemoryUse
+from colod.enums import StrEnum
 from colod.model.settings import MEMORY_MAX
 from colod.model.standing import Deferred
 from colod.text import size_text

@@ -54,6 +54,11 @@ def _problems(
     for key, device in named:
         if device in survey.unknown:
             yield f"{key}: {survey.unknown[device]}", "name a device that lsblk shows, or a path on one"
+    if survey.on_zfs:
+        reason = (
+            f"ZFS, as at {survey.on_zfs[0]}, hides who reads and writes, so batch work on it is not held back"
+        )
+        yield reason, "keep batch jobs' files on other drives, with ext4, XFS or Btrfs"
     for name, state in states.items():
         if state.relieved:
             reason = f"BE's limits on {name} are lifted for now, because they held up an ext4 journal that services use"

@@ -6,7 +6,7 @@ Nothing is held until a last trial, with everything else running, has shown that
 
 import math
 from collections.abc import Collection, Sequence
-from enum import StrEnum, auto
+from enum import auto
 from typing import NamedTuple
 
 import msgspec
@@ -18,6 +18,7 @@ from colod.control.latency.holds import FLOOR, Hold, Key
 from colod.core.harm import Resource
 from colod.core.holds import TRIAL, Holds
 from colod.core.readings.latency import Suspect
+from colod.enums import StrEnum
 
 _ONE_BY_ONE = 4  # with more suspects than this, all but the likeliest are tried in halves
 # After the first time, guilty sets are no longer halved. After the second, the search is given up.

@@ -75,7 +75,7 @@ def strain(
 ) -> Strain:
     """`highs` holds the `memory.high` that has been in force, by path. If `holding`, a job is held for room."""
     now, band = sample.time, sample.share(BAND_PERCENT)
-    refaulted_at = now if sample.be_refaults >= config.refault_rate else before.refaulted_at
+    refaulted_at = now if sample.be_refaults >= config.refault_mark(sample.usable) else before.refaulted_at
     stalled = any(_stalled(use, highs[path], band) for path, use in sample.be.items() if path in highs)
     if not (stalled or holding):
         since = before.stalled_since if now - before.stalled_at <= _GAP_SECONDS else None

@@ -36,6 +36,7 @@ _MOVING_SECONDS, _AMPLE_PERCENT = 5.0, 33.0
 _WEIGH_PERCENT, _WEIGH_AT_ONCE_PERCENT = 0.5, 4.0
 _JOBS_SECONDS = 10.0
 _DISK_HARM_SECONDS = 3.0
+_NO_PSI = "without PSI, harm to services shows only in refaults and allocation latency"
 _V1_GAPS = (
     "on cgroup v1, services have no memory.low or memory.min, and BE's ceiling is a hard limit "
     "that takes only its cache"
@@ -145,6 +146,8 @@ class MemoryController(Controller[MemoryState]):
             return degraded(
                 [Problem(f"{reason}; {_V1_GAPS}", "boot with systemd.unified_cgroup_hierarchy=1")], figures
             )
+        if use and not use.has_psi and host.layout.be and host.layout.service_groups():
+            return degraded([Problem(f"{reason}; {_NO_PSI}", "boot with psi=1")], figures)
         if guarded and len(guarded.be) > 1 and config.acts:
             reason += (
                 "; each unit or container in place has the whole backstop to itself, so none holds all of BE"
@@ -251,7 +254,6 @@ def _gaps(host: HostState, use: MemoryUse | None) -> list[str]:
     gaps = {
         _V1_GAPS: standing.on_v1(host),
         "without memory.reclaim, cold cache is not reclaimed ahead of need": use and not use.can_reclaim,
-        "without PSI, harm to services shows only in refaults and allocation latency": use
-        and not use.has_psi,
+        _NO_PSI: use and not use.has_psi,
     }
     return [gap for gap, present in gaps.items() if present]

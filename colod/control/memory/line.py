@@ -18,6 +18,7 @@ from colod.model.layout import Job
 
 # A small job is never held. It has less than each of these: bytes, and shares of memory for it and for all such.
 _SMALL, _SMALL_SHARE, _ALL_SMALL_SHARE = 64 << 20, 0.02, 0.4
+_SMALL_UP_TO = 128 << 30  # on a host with more memory, those bytes grow with it
 _OWN_SLACK = 0.05
 _PAST_PEAK = 1.25
 _IDLE_CORES, _IDLE_SECONDS = 0.01, 2.0
@@ -82,7 +83,8 @@ class Scene(NamedTuple):
 
     @property
     def small(self) -> float:
-        return min(_SMALL, self.use.usable * min(_SMALL_SHARE, _ALL_SMALL_SHARE / max(1, len(self.jobs))))
+        most = _SMALL * max(1.0, self.use.usable / _SMALL_UP_TO)
+        return min(most, self.use.usable * min(_SMALL_SHARE, _ALL_SMALL_SHARE / max(1, len(self.jobs))))
 
     @property
     def has_swap(self) -> bool:

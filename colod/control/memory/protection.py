@@ -62,8 +62,13 @@ def standing_wants(host: HostState) -> Iterator[Want]:
             yield Want(cgroup, MEMORY_MIN, least, _REASON)
 
 
-def protect(host: HostState, uses: Mapping[str, CgroupMemory], available: int, v1: bool) -> Protected:
-    """`uses` holds the services' cgroups. v1 protects nothing, so there only hot cache is kept from BE."""
+def protect(
+    host: HostState, uses: Mapping[str, CgroupMemory], available: int, v1: bool, unowned: int = 0
+) -> Protected:
+    """`uses` holds the services' cgroups. v1 protects nothing, so there only hot cache is kept from BE.
+
+    `unowned` is hot cache that is charged to no cgroup. It is taken to be theirs.
+    """
     config, usable = host.config.memory, host.machine.usable_memory
     cache = 0.0
     following: dict[str, CgroupMemory] = {}
@@ -74,6 +79,7 @@ def protect(host: HostState, uses: Mapping[str, CgroupMemory], available: int, v
         else:
             cache += _cache_under(named, own, v1)
     fixed, hot = sum(use.fixed for use in following.values()), sum(use.hot for use in following.values())
+    hot += unowned if uses else 0
     most = usable * config.max_low_percent / 100
     # Half the reserve always stays unprotected, for the system's own cache.
     kept = max(0.0, min(hot, most - fixed, available - cache - usable * config.reserve_percent / 200))
@@ -81,6 +87,7 @@ def protect(host: HostState, uses: Mapping[str, CgroupMemory], available: int, v
         path: use.fixed * min(_MARGIN, most / max(fixed, 1)) + use.hot * kept / max(hot, 1)
         for path, use in following.items()
     }
+    lows |= {path: lows.get(path, 0.0) + use.huge for path, use in uses.items() if use.huge}
     return Protected(int(cache + max(kept, _cache_under(config.default_low.of(usable), following, v1))), lows)
 
 

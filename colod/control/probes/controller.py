@@ -11,7 +11,7 @@ from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
 from colod.model.layout import HostState
 from colod.model.status import FeatureStatus, State
 
-_REMEDY = "install libbpf1; on a kernel without BTF, install python3-bpfcc and the kernel's headers"
+_REMEDY = "install libbpf; on a kernel without BTF, install python3-bpfcc and the kernel's headers"
 # The back end and the failures that the last event told of.
 Announced = tuple[str | None, dict[str, str]] | None
 

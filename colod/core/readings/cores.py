@@ -25,6 +25,12 @@ class Pages(NamedTuple):
 
     anonymous: dict[int, int]  # with shared memory
     cache: dict[int, int]
+    mapped: dict[int, int]  # of files; all the cache where the kernel does not say
+
+    @property
+    def movable(self) -> dict[int, int]:
+        """At most this would move with a change of `cpuset.mems`."""
+        return {node: size + self.mapped.get(node, 0) for node, size in self.anonymous.items()}
 
 
 class Locality(NamedTuple):

@@ -50,6 +50,8 @@ class Disk(msgspec.Struct, frozen=True):
     uncovered: tuple[str, ...] = ()  # mounts whose buffered writes the kernel charges to no cgroup
     timed: bool = True  # whether the kernel times its requests
     rotational: bool = False
+    # The hidden devices that count the requests of a drive with NVMe's own multipathing: by name, the drive.
+    paths: dict[str, str] = {}
 
     def direct(self, rates: Mapping[str, Rates]) -> ByDevice:
         """What each volume got, without what only passed through it."""
@@ -73,6 +75,7 @@ class DiskSurvey(msgspec.Struct, frozen=True):
     unknown: dict[str, str] = {}  # the same, with the reason why it stands for nothing
     tops: tuple[str, ...] = ()  # the top-level cgroups, but for colod's BE
     nested: dict[str, tuple[str, ...]] = {}  # on v1: the cgroups below each of a group's
+    on_zfs: tuple[str, ...] = ()  # mounts whose requests are all sent by the kernel's own threads
 
 
 class Queue(NamedTuple):

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from colod.enums import StrEnum
 from colod.model.layout import Cgroup
 from colod.model.status import Problem
 

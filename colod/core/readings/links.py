@@ -1,10 +1,10 @@
 """The network links, what passes over them, and what colod has put on them."""
 
-from enum import StrEnum
 from typing import NamedTuple
 
 import msgspec
 
+from colod.enums import StrEnum
 from colod.model.status import Problem
 
 

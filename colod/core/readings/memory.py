@@ -14,6 +14,7 @@ class CgroupMemory(msgspec.Struct, frozen=True):
     thrash: float = 0.0  # the part of that which the kernel counts as working set
     stall: float | None = None  # the share of the time that some task waited for memory
     private: int = 0  # what ends with its processes; files in tmpfs do not
+    huge: int = 0  # a service's huge pages, if they are charged to it. They are not in `used`
 
     @property
     def fixed(self) -> int:

@@ -1,10 +1,10 @@
 """What a check comes to, and how that is shown."""
 
 from collections import Counter
-from enum import StrEnum
 from typing import NamedTuple
 
 from colod.ctl.terminal import BOLD, DIM, GREEN, RED, YELLOW, Line, Span, hanging
+from colod.enums import StrEnum
 
 
 class Verdict(StrEnum):

@@ -1,6 +1,5 @@
 """Asks the running kernel what it has. Nothing goes by version, and what cannot be seen is None."""
 
-import gzip
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -8,11 +7,16 @@ from pathlib import Path
 
 from colod.host.cgroups.mounts import parse_mounts
 from colod.host.cgroups.tree import Tree
+from colod.host.kernel import options
 
 
 class Host:
     def __init__(self, root: Path = Path("/")) -> None:
         self.root = root
+
+    @property
+    def is_this_one(self) -> bool:
+        return self.root == Path("/")
 
     def read(self, path: str) -> str:
         """Empty if it cannot be read."""
@@ -68,14 +72,14 @@ class Host:
     def has_module(self, name: str, option: str) -> bool | None:
         """Whether it is loaded, built in, or can be loaded."""
         folder = f"/lib/modules/{self.release}"
-        if self.has(f"/sys/module/{name}") or f"\nCONFIG_{option}=y\n" in self._options:
+        if self.has(f"/sys/module/{name}") or option in self._options:
             return True
         if f"/{name}.ko" in self._modules:
             return True
         return False if self.has(f"{folder}/modules.dep") or self._options else None
 
     def has_option(self, option: str) -> bool | None:
-        return f"\nCONFIG_{option}=y\n" in self._options if self._options else None
+        return option in self._options if self._options else None
 
     @cached_property
     def _modules(self) -> str:
@@ -83,12 +87,9 @@ class Host:
             self.read(f"/lib/modules/{self.release}/modules.{kind}") for kind in ("builtin", "dep")
         )
 
-    @cached_property
-    def _options(self) -> str:
-        with suppress(OSError, EOFError):
-            return f"\n{os.fsdecode(gzip.decompress((self.root / 'proc/config.gz').read_bytes()))}\n"
-        text = self.read(f"/boot/config-{self.release}")
-        return text and f"\n{text}\n"
+    @property
+    def _options(self) -> frozenset[str]:
+        return options.built_in(self.release, self.root)
 
     @cached_property
     def processes(self) -> dict[str, int]:

@@ -1,8 +1,6 @@
 """What the host offers each feature."""
 
-import ctypes
 from collections.abc import Callable, Iterator
-from importlib.resources import files
 
 from colod.config import Config
 from colod.control.net import plan
@@ -11,8 +9,9 @@ from colod.ctl.doctor import extras
 from colod.ctl.doctor.engines import engines
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
+from colod.host.cgroups import realtime
 from colod.host.net import links
-from colod.host.probes import perf
+from colod.host.probes import libbpf, loaders, perf
 from colod.host.probes.backend import Unavailable
 
 _USE_V2 = "boot with systemd.unified_cgroup_hierarchy=1"
@@ -36,6 +35,8 @@ def _controller(host: Host, area: str, name: str, loss: str) -> Finding:
 def _cpu(host: Host, config: Config) -> Iterator[Finding]:
     yield _controller(host, "cpu", "cpu", "BE is not held back")
     if tree := host.tree("cpu"):
+        if host.has("/run/systemd/system") and host.is_this_one and realtime.is_at_stake(tree):
+            yield Finding("cpu", "real_time", Verdict.GAP, realtime.CAUSE, realtime.REMEDY)
         quota = host.has_setting("cpu", "cpu.cfs_quota_us" if tree.v1 else "cpu.max", "cpu_max_write")
         remedy = 'set policy = "cpuset" in [cpu], or use a kernel with CONFIG_CFS_BANDWIDTH'
         yield judged("cpu", "quota", quota, "CPU quota", "the cfs_quota policy cannot work", remedy)
@@ -111,11 +112,9 @@ def _net(host: Host, config: Config) -> Iterator[Finding]:
 
 
 def _libbpf(area: str, loss: str) -> Finding:
-    try:
-        ctypes.CDLL("libbpf.so.1")
-    except OSError:
-        return judged(area, "libbpf", False, "libbpf", loss, "install libbpf1")
-    compiled = files("colod").joinpath("probes/bpf/core.bpf.o").is_file()
+    if not libbpf.is_installed():
+        return judged(area, "libbpf", False, "libbpf", loss, "install libbpf 0.5 or newer")
+    compiled = loaders.COMPILED.is_file()
     what, remedy = "libbpf, and colod's compiled programs", "install colod from its package, or with pip"
     return judged(area, "libbpf", compiled, what if compiled else "compiled eBPF programs", loss, remedy)
 

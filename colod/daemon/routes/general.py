@@ -52,7 +52,7 @@ def routes(
     reconciling: ReconcilerThread,
     loop: Loop,
     pause: Pause,
-    reload: Callable[[], None],
+    reload: Callable[[], bool],
 ) -> list[Route]:
     def list_events(request: Request) -> dict[str, Any]:
         query = request.parameters(_EventsQuery)
@@ -61,8 +61,7 @@ def routes(
         }
 
     def do_reload() -> dict[str, bool]:
-        reload()
-        return {"reloaded": True}
+        return {"reloaded": True, "changed": reload()}
 
     def begin_pause(request: Request) -> Future[dict[str, Any]]:
         seconds = request.json(_PauseBody).seconds

@@ -3,6 +3,8 @@
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from colod.apply.context import Context
 from colod.apply.settings.channel import STANDING
 from colod.apply.tasks.cookies import Cookies
@@ -10,6 +12,7 @@ from colod.apply.tasks.masks import Masks
 from colod.apply.tasks.pins import Allowed, Pins
 from colod.apply.tasks.system_cpuset import SystemCpuset
 from colod.config import Config, Qos
+from colod.config.vendor import VendorFile
 from colod.control.cores import binding, placement, standing
 from colod.cpulist import format_cpus
 from colod.groups.cores.displaced import displaced
@@ -41,6 +44,7 @@ class Reserver:
         self.topology = Topology()
         self._reserved: dict[str, CoreReservation] = {}
         self._applied = Reservations()
+        self._bound: dict[str, frozenset[int]] = {}  # in fact, and not only as an observer would have it
         self._unbound: dict[str, Problem] = {}
         self._displaced: list[Problem] | None = None  # None when that has to be looked into
         self._problems: tuple[Problem, ...] = ()
@@ -52,6 +56,8 @@ class Reserver:
         if changed := cpus.online() ^ before.online:
             sysfs.await_hotplug(changed if before.cores else ())
             self.topology = sysfs.topology()
+        if self.topology.core_scheduling and self._has_group_identity():
+            self.topology = replace(self.topology, core_scheduling=False)
         self._acts = config.cores.acts and not self._context.dry_run
         if change := config is not self._config or self.topology != before:
             self._config = config
@@ -61,6 +67,11 @@ class Reserver:
         if thorough:
             self._keep_pins(change)
         return thorough
+
+    def _has_group_identity(self) -> bool:
+        """Some kernels of Anolis lock up when a thread has both that and a core-scheduling cookie."""
+        tree = self._cgroups.tree("cpu")
+        return tree is not None and tree.has(self._driver.top(True).path, VendorFile.IDENTITY)
 
     def _place(self, config: Config) -> None:
         before, self._reserved = self._reserved, {}
@@ -113,6 +124,15 @@ class Reserver:
                 'give it placement = "spread", or bind_memory = false',
             )
             return False
+        # Once bound, it has no remote pages but those that the kernel could not move.
+        remote = binding.remote(found.movable if found else {}, reservation.nodes)
+        if remote > binding.MOST_MOVED and self._bound.get(name) != reservation.nodes:
+            self._unbound[name] = Problem(
+                f"group {name}'s memory is not bound, because moving {size_text(remote)} of it to node "
+                f"{format_cpus(reservation.nodes)} would keep the host from starting units meanwhile",
+                "restart its services, or set bind_memory = false",
+            )
+            return False
         return self._ready(own.path)
 
     def _ready(self, path: str) -> bool:
@@ -152,6 +172,7 @@ class Reserver:
             self._keep_pins()
             self._displaced = None
         self._applied = host.cores
+        self._bound = {name: host.cores.reserved[name].nodes for name in host.cores.bound if self._acts}
         wants = standing.batch_wants(host) if self._acts else ()
         self._context.actuator.values.want(f"{STANDING} cores", wants)
 
@@ -162,6 +183,7 @@ class Reserver:
         else:
             self._system_cpuset.dissolve()
         tagged = self._acts and standing.smt_method(config, self.topology) == standing.CORE_SCHEDULING
+        tagged = tagged and not self._has_group_identity()
         self._cookies.sync(
             [j.cgroup for g in host.layout.be_groups() for j in g.jobs] if tagged else [], thorough
         )

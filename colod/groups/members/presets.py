@@ -36,8 +36,12 @@ def presets(host: HostState, ask: Callable[[HostState], Standing]) -> Standing:
     asked = ask(msgspec.structs.replace(host, layout=msgspec.structs.replace(host.layout, groups=groups)))
     return Standing(
         accounting=tuple(entry for entry in asked.accounting if entry[0] in dormant),
-        presets=tuple(want for want in asked.wants if want.cgroup in dormant and want.setting in _PRESET),
+        presets=tuple(want for want in asked.wants if want.cgroup in dormant and _is_preset(host, want)),
     )
+
+
+def _is_preset(host: HostState, want: Want) -> bool:
+    return want.setting in _PRESET and want.setting.controller in host.machine.controllers
 
 
 def _awake(group: GroupLayout) -> GroupLayout:
@@ -53,7 +57,8 @@ def highest_ceiling(host: HostState) -> Standing:
     It stays during a run, when the moving ceiling goes below it. Feedback has no such bound.
     """
     config = host.config.cpu
-    if not config.acts or config.mode is not Mode.THRESHOLD or config.threshold_percent >= 100:
+    fixed = config.mode is Mode.THRESHOLD and config.threshold_percent < 100
+    if not (config.acts and fixed and "cpu" in host.machine.controllers):
         return Standing()
     # systemd stores whole percents.
     quota = Quota.of(max(1, round(len(host.machine.cpus) * config.threshold_percent)) / 100)

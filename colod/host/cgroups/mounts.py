@@ -3,6 +3,7 @@
 from typing import Any
 
 from colod.errors import ColodError
+from colod.host.cgroups import realtime
 from colod.host.cgroups.tree import Tree
 from colod.host.kernel import files
 from colod.model.layout import is_within
@@ -59,6 +60,11 @@ class Cgroups:
             if not tree.v1:
                 names = frozenset(tree.read("/", "cgroup.controllers").split())
                 trees[index] = Tree(tree.mount, tree.key, names, tree.root)
+        cpu = next((tree for tree in trees if "cpu" in tree.controllers), None)
+        self.spares_real_time = bool(self.systemd and cpu and realtime.is_at_stake(cpu))
+        if cpu and self.spares_real_time:
+            rest = [] if cpu.v1 else [Tree(cpu.mount, cpu.key, cpu.controllers - {"cpu"}, cpu.root)]
+            trees = [tree for tree in trees if tree is not cpu] + rest
         self.trees = trees
         self._by_controller = {name: tree for tree in trees for name in tree.controllers}
         self.unified = next((tree for tree in trees if not tree.v1), None)

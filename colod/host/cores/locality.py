@@ -11,7 +11,7 @@ from colod.host.reader import Reader, Request
 from colod.host.turns import Turns
 from colod.model.layout import GroupLayout, HostState
 
-_LINE = re.compile(r"^(?:hierarchical_)?(anon|file|shmem)(?:=\d+)?((?: N\d+=\d+)+)", re.MULTILINE)
+_LINE = re.compile(r"^(?:hierarchical_)?(anon|file|file_mapped|shmem)(?:=\d+)?((?: N\d+=\d+)+)", re.MULTILINE)
 _THREADS_ASKED = 8
 _GROUPS_READ = 4  # each time: new ones, and others in turn
 _PROCESSOR = 36  # the field of /proc/TID/stat, counted from the one after the name
@@ -25,10 +25,9 @@ def parse_pages(text: str, v1: bool) -> Pages:
         for kind, counts in _LINE.findall(text)
     }
     shared = lines.get("shmem", {})  # v2 counts it with the files
-    return Pages(
-        {node: size + shared.get(node, 0) for node, size in lines.get("anon", {}).items()},
-        {node: size - shared.get(node, 0) for node, size in lines.get("file", {}).items()},
-    )
+    anonymous = {node: size + shared.get(node, 0) for node, size in lines.get("anon", {}).items()}
+    cache = {node: size - shared.get(node, 0) for node, size in lines.get("file", {}).items()}
+    return Pages(anonymous, cache, lines.get("file_mapped", cache))
 
 
 def read_pages(cgroups: Cgroups, path: str) -> Pages | None:
@@ -51,7 +50,7 @@ class BePagesReader(Reader[Pages]):
         top, nodes = request.host.layout.be, request.snapshot.nodes or {}
         # Without an account of its own, any of a node's pages may be BE's.
         return (top and read_pages(self._cgroups, top.path)) or Pages(
-            {n: m.anonymous for n, m in nodes.items()}, {}
+            {n: m.anonymous for n, m in nodes.items()}, {}, {}
         )
 
 

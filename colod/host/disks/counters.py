@@ -1,6 +1,6 @@
 """Parses the kernel's I/O counters."""
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from colod.core.readings.disks import ByDevice, Queue, Rates
@@ -50,12 +50,24 @@ class DeviceStat(NamedTuple):
         return Queue(waits[0], waits[1], min(1.0, max(busy, *((wait or 0.0) / seconds for wait in waits))))
 
 
-def parse_diskstats(text: str, keys: Container[str]) -> dict[str, DeviceStat]:
-    found = {}
+def parse_diskstats(text: str, keys: Container[str], paths: Mapping[str, str] = {}) -> dict[str, DeviceStat]:
+    """A drive that has no figures of its own, as before Linux 6.2, gets the sum of its `paths`."""
+    own: dict[str, list[int]] = {}
+    by_path: dict[str, list[list[int]]] = {}
     for line in filter(None, text.split("\n")):
-        major, minor, _, rest = line.split(maxsplit=3)
-        if (key := f"{major}:{minor}") in keys:
+        major, minor, name, rest = line.split(maxsplit=3)
+        if (key := paths.get(name, f"{major}:{minor}")) in keys:
             n = [int(word) for word in rest.split()[:10]]
-            done = Rates(n[2] * _SECTOR, n[6] * _SECTOR, n[0] + n[1], n[4] + n[5])
-            found[key] = DeviceStat(done, (n[0], n[4]), (n[3], n[7]), n[9], n[8])
+            if name in paths:
+                by_path.setdefault(key, []).append(n)
+            else:
+                own[key] = n
+    for key, each in by_path.items():
+        if not any(own.get(key, ())):
+            *counts, busy = zip(*each, strict=True)
+            own[key] = [*map(sum, counts), max(busy)]
+    found = {}
+    for key, n in own.items():
+        done = Rates(n[2] * _SECTOR, n[6] * _SECTOR, n[0] + n[1], n[4] + n[5])
+        found[key] = DeviceStat(done, (n[0], n[4]), (n[3], n[7]), n[9], n[8])
     return found

@@ -13,6 +13,7 @@ from colod.errors import ColodError
 from colod.host.kernel import files
 
 _IN_MEMORY = re.compile(r"z?ram\d+")
+_NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 _CGROUP_WRITEBACK = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs")
 
 
@@ -39,11 +40,16 @@ class Devices:
         self._sys, self._proc = sys, proc
         self._nodes: dict[str, _Node] = {}
         self._parts: dict[str, list[str]] = {}  # by whole device: itself, then its partitions
+        self._paths: dict[str, str] = {}  # the drive that each hidden path leads to
         for name in files.names(sys / "block"):
-            with suppress(OSError):  # it went away meanwhile, or is a hidden path of a multipath device
-                self._add(name)
+            if path := _NVME_PATH.fullmatch(name):
+                self._paths[name] = path[1] + path[2]
+            else:
+                with suppress(OSError):  # it went away meanwhile
+                    self._add(name)
         self._mounts = list(_mounts(files.read(f"{proc}/self/mountinfo")))
         self.disks = {disk.name: disk for disk in map(self._disk, self._stacks())}
+        self.on_zfs = tuple(m.point for m in self._mounts if m.kind == "zfs" and "rw" in m.options)
 
     def _add(self, name: str) -> None:
         folder = self._sys / "block" / name
@@ -88,6 +94,8 @@ class Devices:
         drives = stack.difference(*map(self._holders, stack))
         volumes = set[str]().union(*map(self._volumes, drives))
         parts = {self._nodes[part].key: part for name in sorted(stack) for part in self._parts[name]}
+        paths = {name: drive for name, drive in self._paths.items() if drive in drives}
+        counting = drives.difference(paths.values()).union(paths)
         return Disk(
             "+".join(sorted(drives)),
             self._keys(drives),
@@ -96,8 +104,9 @@ class Devices:
             tuple(
                 {m.key: m.point for m in reversed(self._mounts) if m.key in parts and _uncovered(m)}.values()
             ),
-            all(_text(self._sys / "block" / name / "queue/iostats") != "0" for name in drives),
+            all(_text(self._sys / "block" / name / "queue/iostats") != "0" for name in counting),
             any(_text(self._sys / "block" / name / "queue/rotational") == "1" for name in drives),
+            {name: self._nodes[drive].key for name, drive in paths.items()},
         )
 
     def _journal(self, part: str) -> Iterator[tuple[str, int]]:

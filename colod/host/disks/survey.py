@@ -53,5 +53,5 @@ class DiskSurveyReader(Reader[DiskSurvey]):
             for cgroup in group.cgroups
             if tree and tree.v1 and group.jobs
         }
-        survey = DiskSurvey(devices.disks, targets, unknown, tuple(sorted(tops)), nested)
+        survey = DiskSurvey(devices.disks, targets, unknown, tuple(sorted(tops)), nested, devices.on_zfs)
         return None if survey == request.snapshot.disk_survey else survey

@@ -33,6 +33,7 @@ class DisksReader(Reader[dict[str, DiskSample]]):
         self._rescan_at = self._time = 0.0
         self._disks: dict[str, Disk] = {}
         self._disk_of: dict[str, str] = {}
+        self._paths: dict[str, str] = {}
         self._used_at: dict[str, float] = {}
         self._stats: dict[str, DeviceStat] = {}
         self._commits: dict[str, str | None] = {}
@@ -57,6 +58,7 @@ class DisksReader(Reader[dict[str, DiskSample]]):
         self._in_place.follow(in_place)
         self._others.follow(cgroup.path for cgroup in protected(host, survey))
         self._disks = survey.disks
+        self._paths = {name: key for disk in survey.disks.values() for name, key in disk.paths.items()}
         self._disk_of = {key: d.name for d in survey.disks.values() for key in (*d.drives, *d.volumes)}
 
     def _sample(self, tree: Tree, now: float) -> dict[str, DiskSample]:
@@ -69,11 +71,15 @@ class DisksReader(Reader[dict[str, DiskSample]]):
         if not (self._used_at or tree.v1):
             self._stats = {}
             return {}
-        before, self._stats = self._stats, parse_diskstats(files.read("/proc/diskstats"), self._disk_of)
+        before, self._stats = (
+            self._stats,
+            parse_diskstats(files.read("/proc/diskstats"), self._disk_of, self._paths),
+        )
         moved = {
             key
             for key, stat in self._stats.items()
             if key in before and (stat.in_flight or stat != before[key])
+            if stat.requests >= before[key].requests  # or the drive has lost a path
         }
         queues = {key: self._stats[key].queue_since(before[key], interval) for key in moved}
         if tree.v1:

@@ -4,7 +4,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 MAX_READERS = 4
 MAX_BYTES = 128 * 1024
@@ -39,11 +39,10 @@ class CmdlineReader:
             threading.Thread(target=self._serve, name="cmdline", daemon=True).start()
         future: Future[list[str]] = Future()
         self._requests.put((pid, future))
-        try:
-            return future.result(self._patience)
-        except TimeoutError:
+        if not wait([future], self._patience).done:
             self._stuck[pid] = future
-            raise
+            raise TimeoutError
+        return future.result()
 
     def _serve(self) -> None:
         while True:

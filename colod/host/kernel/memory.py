@@ -12,7 +12,7 @@ from colod.host.kernel.held import Held
 PAGE = os.sysconf("SC_PAGE_SIZE")
 
 _MEMINFO = re.compile(r"\n(Mem\w+|Swap[TF]\w+|Shmem|Huge\w+): +(\d+)")
-_ARC = re.compile(r"^(size|c_min) +\d+ +(\d+)", re.MULTILINE)
+_ARC = re.compile(r"^(size|c_min|mfu_size) +\d+ +(\d+)", re.MULTILINE)
 _VMSTAT = re.compile(r"\n(pgscan_kswapd|pgscan_direct|workingset_refault\w*|oom_kill) (\d+)")
 _PER_CPU = re.compile(r"^ +count: +(\d+)", re.MULTILINE)
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
@@ -30,6 +30,7 @@ class Meminfo(NamedTuple):
     swap_free: int
     total: int
     swap_total: int
+    zfs_hot: int = 0  # the part of what is available that is ZFS's cache, and has been used more than once
 
 
 class Vmstat(NamedTuple):
@@ -44,17 +45,27 @@ def meminfo(proc: str = "/proc") -> Meminfo:
     kib = {name: int(value) for name, value in _MEMINFO.findall("\n" + files.read(f"{proc}/meminfo"))}
     huge = kib.get("Hugetlb", kib.get("HugePages_Total", 0) * kib.get("Hugepagesize", 0))
     usable = (kib["MemTotal"] - huge) * 1024
-    available = min(usable, kib["MemAvailable"] * 1024 + _zfs_spare(proc))
-    names = ("MemFree", "Shmem", "SwapFree", "MemTotal", "SwapTotal")
-    return Meminfo(usable, available, *(kib.get(name, 0) * 1024 for name in names))
+    spare, hot = _zfs_cache(proc)
+    available = min(usable, kib["MemAvailable"] * 1024 + spare)
+    free, shmem, swap_free, total, swap = (
+        kib.get(name, 0) * 1024 for name in ("MemFree", "Shmem", "SwapFree", "MemTotal", "SwapTotal")
+    )
+    return Meminfo(usable, available, free, shmem, swap_free, total, swap, hot)
 
 
-def _zfs_spare(proc: str) -> int:
+def _zfs_cache(proc: str) -> tuple[int, int]:
+    """What it would give back, and how much of that is in use."""
     try:
         arc = dict(_ARC.findall(files.read(f"{proc}/spl/kstat/zfs/arcstats")))
-        return max(0, int(arc["size"]) - int(arc["c_min"]))
+        spare, hot = (max(0, int(arc.get(name, 0)) - int(arc["c_min"])) for name in ("size", "mfu_size"))
     except (OSError, KeyError):
-        return 0
+        return 0, 0
+    return spare, hot
+
+
+def charges_huge_pages() -> bool:
+    """Whether cgroups' memory counts them, as it does from systemd 259 on."""
+    return "memory_hugetlb_accounting" in files.read("/proc/self/mountinfo")
 
 
 def per_cpu_free() -> int:

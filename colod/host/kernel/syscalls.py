@@ -1,14 +1,14 @@
-"""The two system calls that the standard library and the C library do not wrap."""
+"""System calls that the standard library does not wrap, or not in a Python that was built for an old C library."""
 
 import ctypes
 import errno
 import os
 import platform
 
-_GENERIC = {"bpf": 280, "perf_event_open": 241}
+_GENERIC = {"bpf": 280, "memfd_create": 279, "perf_event_open": 241}
 _NUMBERS = {
-    "x86_64": {"bpf": 321, "perf_event_open": 298},
-    "ppc64le": {"bpf": 361, "perf_event_open": 319},
+    "x86_64": {"bpf": 321, "memfd_create": 319, "perf_event_open": 298},
+    "ppc64le": {"bpf": 361, "memfd_create": 360, "perf_event_open": 319},
     "aarch64": _GENERIC,
     "riscv64": _GENERIC,
     "loongarch64": _GENERIC,

@@ -13,7 +13,9 @@ from colod.host.kernel.held import Held
 from colod.model.layout import is_copy, lineage
 from colod.model.settings import MEMORY_HIGH, MEMORY_MAX
 
-_V2_STAT = re.compile(r"\n(anon|shmem|file_mapped|(?:in)?active_file|slab_reclaimable|workingset_\w+) (\d+)")
+_V2_STAT = re.compile(
+    r"\n(anon|file|kernel|sock|shmem|file_mapped|(?:in)?active_file|slab_reclaimable|workingset_\w+) (\d+)"
+)
 _V1_STAT = re.compile(r"\ntotal_(\w+) (\d+)")
 _V1_NAMES = {"rss": "anon", "mapped_file": "file_mapped"}
 _UNITS_CHECKED = 16
@@ -28,6 +30,7 @@ class Account(NamedTuple):
     cold: int
     hot: int
     private: int  # what ends with its processes; files in tmpfs do not
+    unnamed: int  # what `memory.stat` does not account for, such as huge pages
     refaulted: int
     thrashed: int
     stalled: float | None  # seconds
@@ -71,6 +74,7 @@ def read_account(cgroups: Cgroups, path: str, held: Held) -> Account | None:
         # Mapped pages stay on the inactive list, however much they are used, until reclaim looks at them.
         hot=min(files, max(stat["active_file"], mapped - mapped_shmem)),
         private=_private(stat),
+        unnamed=max(0, int(used) - sum(stat.get(name, 0) for name in ("anon", "file", "kernel", "sock"))),
         refaulted=(refaults + swapped_in) * memory.PAGE,
         thrashed=(thrash + swapped_in) * memory.PAGE,
         stalled=memory.stalled_seconds(held, f"{unified.directory(path)}/memory.pressure")

@@ -16,6 +16,7 @@ from colod.host.kernel import memory
 from colod.host.kernel.held import Held
 from colod.host.kernel.memory import Meminfo, Vmstat
 from colod.host.memory.accounts import Account, at_own_limit, read_account
+from colod.host.memory.rereads import generations_on, reread
 from colod.host.reader import AlarmFile, Reader, Request
 from colod.host.turns import Turns
 from colod.model.layout import HostState
@@ -25,6 +26,8 @@ _SHORTEST_RATE_SECONDS = 0.15
 # Stalls and refaults follow reclaim by up to this long.
 _RECLAIM_ECHO_SECONDS = 3.0
 _QUIET_SECONDS = 10.0
+_REREAD_SECONDS = 2.0
+_NEGLIGIBLE_CACHE = 256 << 20  # or less, on a small host
 # Reads a second: of BE's cgroups, and of services at rest. While the node suffers, those are read faster.
 _BE_READS, _SERVICE_READS, _URGENT_FACTOR = 16, 3, 25
 
@@ -56,6 +59,8 @@ class MemoryReader(Reader[MemoryUse]):
         self._node_stall: float | None = None
         self._node_refaults = self._vmstat_due = 0.0
         self._reclaimed_at = -math.inf
+        self._generations = self._charges_huge = False
+        self._rereads: dict[str, tuple[float, int]] = {}  # by path: when, and the bytes
 
     def read(self, request: Request) -> MemoryUse | None:
         host, now, last, info = request.host, request.now, request.snapshot.memory, memory.meminfo()
@@ -69,7 +74,7 @@ class MemoryReader(Reader[MemoryUse]):
         config = host.config.memory
         short = self._guards and now - self._reclaimed_at <= _RECLAIM_ECHO_SECONDS
         suffering = short and (
-            self._node_refaults >= config.refault_rate
+            self._node_refaults >= config.refault_mark(info.usable)
             or (self._node_stall or 0.0) >= config.stall_percent / 400
         )
         for path in {
@@ -77,14 +82,14 @@ class MemoryReader(Reader[MemoryUse]):
             *self._be_turns.take(now, _URGENT_FACTOR if self._guards else 1),
             *self._service_turns.take(now, _URGENT_FACTOR if suffering else 1),
         }:
-            self._read(path, now)
+            self._read(path, now, info)
 
         be, services = self._uses(self._be), self._uses(list(self._services))
         use = MemoryUse(now, info.usable, info.available, info.free, info.swap_free, be)
         use = replace(use, services=services, shmem=info.shmem, **self._kernel)
         if not (self._guards and self._node):
             return use
-        protected = protect(host, services, info.available, on_v1(host))
+        protected = protect(host, services, info.available, on_v1(host), info.zfs_hot)
         return replace(
             use,
             protected_cache=protected.cache,
@@ -100,6 +105,9 @@ class MemoryReader(Reader[MemoryUse]):
         self._services = {c.path: group.name for group in layout.service_groups() for c in group.occupied}
         kept = {*self._be, *self._services}
         self._readings = {path: reading for path, reading in self._readings.items() if path in kept}
+        self._rereads = {path: each for path, each in self._rereads.items() if path in kept}
+        self._generations = guards(host) and generations_on()
+        self._charges_huge = host.machine.memory > host.machine.usable_memory and memory.charges_huge_pages()
         self._held = Held()
         self._be_turns.follow(self._be)
         self._service_turns.follow(self._services)
@@ -140,31 +148,41 @@ class MemoryReader(Reader[MemoryUse]):
             if node.vmstat.scanned > before.vmstat.scanned:
                 self._reclaimed_at = now
 
-    def _read(self, path: str, now: float) -> None:
+    def _read(self, path: str, now: float, info: Meminfo) -> None:
         account, last = read_account(self._cgroups, path, self._held), self._readings.pop(path, None)
         if account is None:
             return
-        sizes = account.used, account.cache, account.cold, account.hot
+        use = CgroupMemory(account.used, account.cache, account.cold, account.hot, private=account.private)
+        if path in self._services:
+            huge = min(account.unnamed, info.total - info.usable) if self._charges_huge else 0
+            use = replace(use, used=use.used - huge, huge=huge, hot=self._hot(path, use, now, info.usable))
         if last is None:
-            self._readings[path] = _Reading(now, account, CgroupMemory(*sizes, private=account.private))
+            self._readings[path] = _Reading(now, account, use)
         elif (seconds := now - last.time) < _SHORTEST_RATE_SECONDS:
-            self._readings[path] = last._replace(
-                use=CgroupMemory(*sizes, last.use.refaults, last.use.thrash, last.use.stall, account.private)
-            )
+            rates = replace(use, refaults=last.use.refaults, thrash=last.use.thrash, stall=last.use.stall)
+            self._readings[path] = last._replace(use=rates)
         else:
             refaults = max(0, account.refaulted - last.account.refaulted) / seconds
             thrash = max(0, account.thrashed - last.account.thrashed) / seconds
             stall = _stall(account.stalled, last.account.stalled, seconds)
             self._readings[path] = _Reading(
-                now, account, CgroupMemory(*sizes, refaults, thrash, stall, account.private)
+                now, account, replace(use, refaults=refaults, thrash=thrash, stall=stall)
             )
+
+    def _hot(self, path: str, use: CgroupMemory, now: float, usable: int) -> int:
+        if not self._generations or use.cold < min(usable * BAND_PERCENT / 100, _NEGLIGIBLE_CACHE):
+            return use.hot
+        if now >= self._rereads.get(path, (-math.inf, 0))[0] + _REREAD_SECONDS:
+            self._rereads[path] = now, reread(self._cgroups.primary.pids(path))
+        return min(use.cache, use.hot + min(use.cold, self._rereads[path][1]))
 
     def _harm(
         self, host: HostState, services: dict[str, CgroupMemory], probed: Probed | None
     ) -> Shortfall | None:
         config, harms = host.config.memory, []
+        mark = config.refault_mark(host.machine.usable_memory)
         for path, use in services.items():
-            group, refaulting = self._services[path], use.refaults >= config.refault_rate
+            group, refaulting = self._services[path], use.refaults >= mark
             # Without PSI for each cgroup, the node's stalls are taken for those of a service that refaults.
             guessed = self._node_stall if use.stall is None and refaulting else None
             stalls = [

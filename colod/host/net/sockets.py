@@ -111,4 +111,4 @@ def dump(family: int, protocol: int, inodes: Collection[int]) -> Iterator[Socket
         state, port, cookie, inode = _REPLY.unpack_from(body)
         if inode in inodes or state == _LISTEN:
             cgroup = netlink.number(netlink.attributes(body[_REPLY.size :]).get(_CGROUP_ID, b""))
-            yield Socket(inode, cookie, cgroup, int.from_bytes(port) if state == _LISTEN else 0)
+            yield Socket(inode, cookie, cgroup, int.from_bytes(port, "big") if state == _LISTEN else 0)

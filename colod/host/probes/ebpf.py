@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 
 from colod.core.readings.probes import Alarm, Watch
+from colod.host.cores.sysfs import topology
 from colod.host.probes import layout
 from colod.host.probes.backend import Counted, Watched
 from colod.host.probes.maps import Map, Ring, possible_cpus
@@ -49,6 +50,10 @@ class EbpfBackend:
         self._groups: dict[str, _Group] = {}
         self._by_number: dict[int, _Group] = {}
         self._cgroups: dict[int, bytes] = {}
+        cpus = Map(loaded.maps["cpus"], layout.CPU.size)
+        for core in topology().cores:
+            for cpu in core.cpus:
+                cpus.set(layout.GROUP.pack(cpu), layout.CPU.pack(core.cache + 1))
 
     def fileno(self) -> int:
         return self._loaded.maps["alarms"]

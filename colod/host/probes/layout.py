@@ -4,7 +4,7 @@ import struct
 
 from colod.core.readings.probes import BUCKETS, Histogram, Stalls, Waits
 
-SHARED_MAPS = ("settings", "watched", "counts", "harms", "alarms")
+SHARED_MAPS = ("settings", "watched", "counts", "harms", "alarms", "cpus")
 SCHEDULER_PROBES = ("sched_wakeup", "sched_wakeup_new", "sched_switch")
 # In pairs. The end comes first, so that no beginning is recorded whose end is missed.
 MEMORY_PROBES = tuple(
@@ -19,6 +19,7 @@ CGROUP_ID = struct.Struct("=Q")
 SETTINGS = struct.Struct("=IIQ")  # generation, by_cpu_cgroup, next_alarm
 WATCH = struct.Struct("=II")  # group, target_us
 HARM = struct.Struct("=QQQII16x")  # since, until, waited_ns, waits, group
+CPU = struct.Struct("=Q1792x")  # last_cache; the rest is the programs' own
 COUNTS = struct.Struct(f"={4 * BUCKETS + 6}Q")
 
 

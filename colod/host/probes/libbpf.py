@@ -3,11 +3,13 @@
 import ctypes
 import errno
 import os
+import resource
 from collections.abc import Mapping
+from contextlib import suppress
 from ctypes import c_char_p, c_int, c_size_t, c_uint, c_void_p
 from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import structlog
 
@@ -15,7 +17,9 @@ log = structlog.get_logger()
 
 _PRINTER = ctypes.CFUNCTYPE(c_int, c_int, c_char_p, c_void_p)
 _WARNING = 0
+_ERRORS_AS_IN_VERSION_1 = 0b11
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "libbpf_set_strict_mode": (c_int, c_int),
     "libbpf_set_print": (c_void_p, _PRINTER),
     "bpf_object__open_file": (c_void_p, c_char_p, c_void_p),
     "bpf_object__load": (c_int, c_void_p),
@@ -45,15 +49,25 @@ _printer = _PRINTER(_print)  # libbpf keeps the pointer, so this must live on
 
 @cache
 def _library() -> ctypes.CDLL:
-    try:
-        library = ctypes.CDLL("libbpf.so.1", use_errno=True)
-    except OSError as error:
-        raise OSError(errno.ENOENT, "libbpf.so.1 is not installed (Debian: libbpf1)") from error
-    for name, (result, *parameters) in _SIGNATURES.items():
-        function = getattr(library, name)
-        function.restype, function.argtypes = result, parameters
-    library.libbpf_set_print(_printer)
-    return library
+    # Before Linux 5.11, maps count as locked memory, and only libbpf 1 raises the limit itself.
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY,) * 2)
+    for file in ("libbpf.so.1", "libbpf.so.0"):
+        with suppress(OSError, AttributeError):
+            library = ctypes.CDLL(file, use_errno=True)
+            for name, (result, *parameters) in _SIGNATURES.items():
+                function = getattr(library, name)
+                function.restype, function.argtypes = result, parameters
+            library.libbpf_set_strict_mode(_ERRORS_AS_IN_VERSION_1)
+            library.libbpf_set_print(_printer)
+            return library
+    raise OSError(errno.ENOENT, "libbpf 0.5 or newer is not installed")
+
+
+def is_installed() -> bool:
+    with suppress(OSError):
+        return bool(_library())
+    return False
 
 
 def _checked(result: int | None, doing: str) -> int:
@@ -99,7 +113,7 @@ class BpfObject:
     def close(self) -> None:
         self._lib.bpf_object__close(self._object)
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "BpfObject":
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -16,6 +16,7 @@ from colod.host.probes.libbpf import BpfObject
 from colod.host.probes.maps import possible_cpus
 
 SOURCES = Path(__file__).parent / "bpf"
+COMPILED = SOURCES / "core.bpf.o"
 KERNEL_BTF = Path("/sys/kernel/btf/vmlinux")
 # The distribution's bcc imports only in the distribution's Python. -I keeps PyPI's unrelated `bcc` away.
 BCC_HELPER = ["/usr/bin/python3", "-I", str(Path(__file__).with_name("bcc_helper.py"))]
@@ -23,13 +24,12 @@ BCC_SECONDS = 180.0
 
 
 def load_core() -> Loaded:
-    compiled = SOURCES / "core.bpf.o"
     if not KERNEL_BTF.exists():
         raise Unavailable("the kernel has no BTF")
-    if not compiled.exists():
-        raise Unavailable(f"{compiled.name} is missing: install colod with pip, which compiles it")
+    if not COMPILED.exists():
+        raise Unavailable(f"{COMPILED.name} is missing: install colod with pip, which compiles it")
     try:
-        with BpfObject(compiled, {"cpus": max(possible_cpus()) + 1}) as bpf, ExitStack() as on_failure:
+        with BpfObject(COMPILED, {"cpus": max(possible_cpus()) + 1}) as bpf, ExitStack() as on_failure:
             loaded = Loaded({}, [])
             on_failure.callback(loaded.close)
             loaded.maps.update((name, bpf.map_fd(name)) for name in layout.SHARED_MAPS)

@@ -4,11 +4,11 @@ import difflib
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from colod.config import Qos
+from colod.enums import StrEnum
 from colod.errors import DeniedError, UsageError
 from colod.groups.drivers.base import Driver
 from colod.host.kernel import process

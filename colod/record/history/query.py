@@ -59,9 +59,9 @@ def merged_by_name(rows: Iterable[Figure]) -> list[Figure]:
     """One row for the node, and one for each group, disk, direction of a link and hold."""
     alike: dict[tuple[Any, ...], list[Figure]] = defaultdict(list)
     for row in rows:
-        some = alike[
-            type(row), *(getattr(row, key, "") for key in ("name", "direction", "service", "resource"))
-        ]
+        names = (getattr(row, key, "") for key in ("name", "direction", "service", "resource"))
+        key = (type(row), *names)
+        some = alike[key]
         some.append(row)
         if len(some) >= _MERGED_AT_ONCE:
             some[:] = [merge(some)]

@@ -5,11 +5,11 @@ its rows, a line each. It has its own checksum and needs no other block, so dama
 """
 
 import errno
+import gzip
 import os
 import re
 import threading
 import time
-import zlib
 from collections import deque
 from contextlib import suppress
 from pathlib import Path
@@ -82,7 +82,7 @@ class Store:
         )  # the date of the boot, and when that was last believed
 
     def add(self, stream: str, lines: bytes, now: float) -> None:
-        block = _Block(stream, now, zlib.compress(lines, wbits=31))
+        block = _Block(stream, now, gzip.compress(lines, 6, mtime=0))
         with self._lock:
             self._unsaved.append(block)
             while sum(len(each.data) for each in self._unsaved) > _MOST_UNSAVED:

@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta, tzinfo
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from time import tzname
 from typing import NamedTuple
 
@@ -16,6 +15,10 @@ _LONGEST_WAIT = 8 * 366  # days from one 29 February to the next
 _NAMED_DAYS = {"yesterday": -1, "today": 0, "tomorrow": 1}
 _WEEKDAYS = "monday tuesday wednesday thursday friday saturday sunday"
 _MONTHS = "january february march april may june july august september october november december"
+_ISO = re.compile(
+    r"(?P<day>[0-9]{4}-[0-9]{2}-[0-9]{2})[t _](?P<hour>[0-9]{2})(?P<rest>(?::[0-9]{2}){0,2})"
+    r"(?:(?<=:..:..)[.,](?P<part>[0-9]+))?(?P<zone>z|[+-][0-9:]+|)"
+)
 _CLOCK = re.compile(
     r"(?<![^ ])(?:at )?(?P<hour>[0-9]{1,2})(?=:| ?[ap]m)(?::(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2}))?)?"
     r"(?: ?(?P<half>[ap]m))?(?: ?(?P<zone>[+-][0-9]{2}(?::?[0-9]{2})?|z|utc|gmt))?(?![^ ])"
@@ -36,9 +39,10 @@ def moment(text: str, now: float) -> float:
         return now
     if re.fullmatch(r"@[0-9]+(\.[0-9]+)?|[0-9]{10}(\.[0-9]+)?", words):
         return float(words.removeprefix("@"))
-    if re.match(r"[0-9]{4}-", words):
-        with suppress(ValueError):
-            return datetime.fromisoformat(words.upper()).timestamp()
+    if iso := _ISO.fullmatch(words):
+        whole = _on_calendar(f"{iso['day']} {iso['hour']}{iso['rest'] or ':00'}{iso['zone']}", now)
+        if whole is not None:
+            return whole + float(f"0.{iso['part'] or 0}")
     if (found := _on_calendar(words, now)) is not None:
         return found
     length = re.sub(r"^an? ", "1 ", re.sub(r"^(now ?)?- ?| ?ago$", "", words))
@@ -77,9 +81,9 @@ def _clock(found: re.Match[str]) -> time:
 def _zone(word: str, now: float) -> tzinfo | None:
     """An offset, UTC, or a name that this host's own zone has in summer or winter. None for any other word."""
     if word in ("z", "utc", "gmt"):
-        return UTC
+        return timezone.utc
     if re.fullmatch(r"[+-][0-9:]+", word):
-        return time.fromisoformat(f"00:00{word}").tzinfo
+        return datetime.strptime(word.ljust(5, "0"), "%z").tzinfo
     if word.upper() in tzname:
         seasons = (datetime.fromtimestamp(now - days * 86400).astimezone() for days in range(0, 366, 30))
         return next((each.tzinfo for each in seasons if each.tzname() == word.upper()), None)

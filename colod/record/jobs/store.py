@@ -1,12 +1,13 @@
 """The file that keeps jobs across restarts."""
 
-from enum import StrEnum, auto
+from enum import auto
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
 from colod.core.readings.jobs import Usual
+from colod.enums import StrEnum
 from colod.events import Events
 from colod.storage import read_or_set_aside, replace_file
 

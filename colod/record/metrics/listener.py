@@ -72,21 +72,23 @@ class Listener:
             await asyncio.gather(*clients, return_exceptions=True)
 
     async def _serve(self, connection: socket.socket) -> None:
+        with connection, suppress(OSError, asyncio.TimeoutError):
+            await asyncio.wait_for(self._exchange(connection), CLIENT_SECONDS)
+
+    async def _exchange(self, connection: socket.socket) -> None:
         http = h11.Connection(h11.SERVER, max_incomplete_event_size=MOST_REQUEST_BYTES)
-        with connection, suppress(OSError):  # TimeoutError is one
-            async with asyncio.timeout(CLIENT_SECONDS):
-                request = await self._receive(http, connection)
-                status, body = self._answer(request)
-                headers = [
-                    ("content-type", CONTENT_TYPE),
-                    ("content-length", str(len(body))),
-                    ("connection", "close"),
-                ]
-                headers += [("allow", "GET, HEAD")] * (status is HTTPStatus.METHOD_NOT_ALLOWED)
-                head = http.send(h11.Response(status_code=status, headers=headers, reason=status.phrase))
-                await self._loop.sock_sendall(connection, head)
-                if not (request and request.method == b"HEAD"):
-                    await self._loop.sock_sendall(connection, body)
+        request = await self._receive(http, connection)
+        status, body = self._answer(request)
+        headers = [
+            ("content-type", CONTENT_TYPE),
+            ("content-length", str(len(body))),
+            ("connection", "close"),
+        ]
+        headers += [("allow", "GET, HEAD")] * (status is HTTPStatus.METHOD_NOT_ALLOWED)
+        head = http.send(h11.Response(status_code=status, headers=headers, reason=status.phrase))
+        await self._loop.sock_sendall(connection, head)
+        if not (request and request.method == b"HEAD"):
+            await self._loop.sock_sendall(connection, body)
 
     async def _receive(self, http: h11.Connection, connection: socket.socket) -> h11.Request | None:
         """None if it is not HTTP, or too long."""

@@ -42,7 +42,9 @@ def alarm(config: Config, row: records.Wait, stage: Stage) -> Alarm | None:
 
 def memory(config: Config, row: records.Memory) -> MemoryUse:
     marks, group, harm = config.memory, config.groups.get(row.harmed or ""), None
-    hurts = (row.harm_stall or 0.0) >= marks.stall_percent / 100 or row.harm_refaults >= marks.refault_rate
+    hurts = (row.harm_stall or 0.0) >= marks.stall_percent / 100 or row.harm_refaults >= marks.refault_mark(
+        row.usable_kib << 10
+    )
     if row.harmed and group and group.qos.is_service and hurts:
         harm = Shortfall(row.harmed, row.harm_stall, row.harm_refaults)
     be = {

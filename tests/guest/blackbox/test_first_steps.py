@@ -2,10 +2,10 @@
 
 import json
 import re
-import tomllib
 from pathlib import Path
 
 import pytest
+import tomli
 
 from tests.support.service import DROP_IN, journal
 from tests.support.units import systemctl
@@ -43,7 +43,7 @@ def test_init_makes_batch_work_only_of_what_its_owner_marked_and_nothing_evictab
 
     text = service.ctl("init").stdout
     print(text)
-    live = tomllib.loads(text)["groups"]
+    live = tomli.loads(text)["groups"]
     ours = [*DIRECTIVES, *listeners, "wal-ship", "wal-nice"]
     assert {name: live[name]["qos"] for name in ours if name in live} == {
         **dict.fromkeys(("idle-policy", "idle-weight", "in-slice", "volunteer", "volunteer6"), "BE"),

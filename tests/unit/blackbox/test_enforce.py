@@ -2,9 +2,9 @@
 
 import socketserver
 import threading
-import tomllib
 
 import pytest
+import tomli
 
 FEATURES = ("cpu", "cores", "probes", "memory", "evict", "io", "net", "burst", "resctrl", "vendor")
 GROUPS = """
@@ -26,7 +26,7 @@ OBSERVING = "".join(
 def observing(etc):
     merged = {}
     for file in (etc.main, *sorted((etc.folder / "colod.d").glob("*.toml"))):
-        tables = tomllib.loads(file.read_text())
+        tables = tomli.loads(file.read_text())
         merged |= {name: table["observe"] for name, table in tables.items() if "observe" in table}
     return {name for name, value in merged.items() if value}
 

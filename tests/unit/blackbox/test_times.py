@@ -2,7 +2,7 @@
 
 import json
 import os
-from datetime import UTC, datetime, time, timedelta, timezone
+from datetime import datetime, time, timedelta, timezone
 from pathlib import Path
 
 import pytest
@@ -35,7 +35,7 @@ def span(etc, since, until):
 )
 def test_a_day_with_a_time_of_day(etc, since, until):
     today = datetime.now(ZONE).date()
-    if "UTC" in since and today != datetime.now(UTC).date():
+    if "UTC" in since and today != datetime.now(timezone.utc).date():
         since = "today 19:00 UTC"
     days = {"today": today, "yesterday": today - timedelta(1)}
     assert span(etc, since.format(**days), until.format(**days)) == [

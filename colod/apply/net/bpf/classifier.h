@@ -199,7 +199,7 @@ INLINE void mark(struct packet *skb, u32 at, u16 dscp)
 		bpf_l3_csum_replace(skb, at + 10, old, new, 2);
 }
 
-SEC("tc") int egress(struct packet *skb)
+SEC("classifier") int egress(struct packet *skb)
 {
 	u32 index = skb->ifindex, kind;
 	struct link *link = bpf_map_lookup_elem(&links, &index);
@@ -230,7 +230,7 @@ SEC("tc") int egress(struct packet *skb)
 /* On a managed link, an arriving packet has no socket yet, so it is known by the flow that it answers.
  * Any other link that has this filter is a job's veth.
  */
-SEC("tc") int ingress(struct packet *skb)
+SEC("classifier") int ingress(struct packet *skb)
 {
 	u32 index = skb->ifindex;
 	struct link *link = bpf_map_lookup_elem(&links, &index);
@@ -256,14 +256,14 @@ SEC("tc") int ingress(struct packet *skb)
 }
 
 /* The same for a job's veth, under tcx. There, any other verdict would skip the link's remaining filters. */
-SEC("tc") int veth(struct packet *skb)
+SEC("classifier") int veth(struct packet *skb)
 {
 	tag(skb);
 	return TCX_NEXT;
 }
 
 /* Inside the queue: the HTB class of the packet's priority, unless the link is backed up. */
-SEC("tc") int lane(struct packet *skb)
+SEC("classifier") int lane(struct packet *skb)
 {
 	u32 index = skb->ifindex;
 	struct wire *wire = bpf_map_lookup_elem(&wires, &index);

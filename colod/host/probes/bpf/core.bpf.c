@@ -59,7 +59,14 @@ INLINE u64 take_stall(u64 key)
 INLINE u32 pid_of(struct task_struct *task) { return task->pid; }
 INLINE u64 serial_of(struct cgroup *cgroup) { return cgroup->self.serial_nr; }
 INLINE u64 id_of(struct cgroup *cgroup) { return cgroup->kn->id; }
-INLINE void *parent_of(struct cgroup *cgroup) { return cgroup->self.parent->cgroup; }
+
+/* Nothing here may load through NULL. On Linux 5.10 that is a page fault, which can deadlock the scheduler. */
+INLINE void *parent_of(struct cgroup *cgroup)
+{
+	struct cgroup_subsys_state *parent = cgroup->self.parent;
+
+	return parent ? parent->cgroup : 0;
+}
 
 INLINE void *cgroup_of(struct task_struct *task, int by_cpu_cgroup)
 {
@@ -94,8 +101,8 @@ INLINE u64 throttled_ns(struct task_struct *task)
 	if (!HAS_FIELD(group->cfs_bandwidth.throttled_time))
 		return 0;
 #pragma unroll
-	for (int depth = 0; depth < 6; depth++) {
-		total += group->cfs_bandwidth.throttled_time; /* a load through NULL gives 0 */
+	for (int depth = 0; depth < 6 && group; depth++) {
+		total += group->cfs_bandwidth.throttled_time;
 		group = group->parent;
 	}
 	return total;

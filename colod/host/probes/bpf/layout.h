@@ -56,8 +56,9 @@ struct cached {
 };
 
 struct cpu {
-	u64 batch_since; /* 0 unless BE runs here; the one field that other CPUs read */
-	u64 own_cache_line[7];
+	u64 last_cache; /* names the CPUs that share its last level of cache; 0 if that is not known */
+	u64 batch_since; /* 0 unless BE runs here. Other CPUs read only these two */
+	u64 own_cache_line[6];
 	u64 latest;
 	struct turn turns[TURNS]; /* a ring of the groups that last held this CPU */
 	struct cached cache[CACHED];

@@ -91,8 +91,9 @@ INLINE u32 longest_holder(struct cpu *cpu, u32 group, u64 from, u64 to, u64 *unw
 	return batch > other ? BY_BATCH : BY_OTHER;
 }
 
-/* Whether BE has held, since `moment`, one of the 64 nearest CPUs on which the task may run. */
-INLINE int batch_holds_another(void *task, u32 here, u64 moment)
+/* Whether BE has held, since `moment`, one of the 64 nearest CPUs on which the task may run.
+ * A wake-up looks for an idle CPU only among those that share a cache. */
+INLINE int batch_holds_another(void *task, u32 here, u64 last_cache, u64 moment)
 {
 	u64 allowed = allowed_cpus(task, here / 64);
 
@@ -102,7 +103,7 @@ INLINE int batch_holds_another(void *task, u32 here, u64 moment)
 		if (!cpu)
 			break;
 		/* A batch_since of 0 wraps around to "never". */
-		if ((allowed >> bit & 1) && cpu->batch_since - 1 < moment)
+		if ((allowed >> bit & 1) && cpu->batch_since - 1 < moment && cpu->last_cache == last_cache)
 			return 1;
 	}
 	return 0;
@@ -162,7 +163,8 @@ INLINE void note_wait(void *task, struct task *slot, struct watch watch, struct 
 				/* The scheduler would have handed the task an idle CPU, had BE left one.
 				 * The system's own work is mostly gone again before a cut could help. */
 				if (culprit != BY_BATCH && unwatched < wait / 2 &&
-				    batch_holds_another(task, bpf_get_smp_processor_id(), now - wait / 2))
+				    batch_holds_another(task, bpf_get_smp_processor_id(), cpu->last_cache,
+							now - wait / 2))
 					culprit = BY_BATCH;
 				note_harm(settings, watch, culprit, enough, wait, now);
 			}

@@ -1,4 +1,4 @@
-"""Builds the Debian package."""
+"""Builds the packages for Debian and Red Hat, and their relatives."""
 
 
 class BuildError(Exception):

@@ -5,11 +5,11 @@ from typing import Any
 
 import shtab
 
-from deb.programs import commands, parser_of
+from packages.programs import commands, parser_of
 
 PLACES = {
     "bash": "usr/share/bash-completion/completions/{}",
-    "zsh": "usr/share/zsh/vendor-completions/_{}",
+    "zsh": "usr/share/zsh/{zsh}/_{}",
     "fish": "usr/share/fish/vendor_completions.d/{}.fish",
 }
 _LIST_GROUPS = "colodctl groups --names 2>/dev/null"

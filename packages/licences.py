@@ -4,14 +4,15 @@ import re
 from importlib import metadata
 from pathlib import Path
 
-from deb import BuildError
+from packages import BuildError
 
 _LICENCE_FILE = re.compile(r"LICEN[CS]E|COPYING|NOTICE", re.IGNORECASE)
 
 
 def bundled(site: Path) -> list[metadata.Distribution]:
-    found = (each for each in metadata.distributions(path=[str(site)]) if each.name != "colod")
-    return sorted(found, key=lambda each: each.name.lower())
+    folders = list(map(str, (site, *site.glob("3.*"))))
+    found = {(each.name.lower(), each.version): each for each in metadata.distributions(path=folders)}
+    return [found[key] for key in sorted(found) if key[0] != "colod"]
 
 
 def copyright_text(site: Path) -> str:

@@ -1,16 +1,17 @@
 """The console scripts, and the parsers that they really use."""
 
 import argparse
-import tomllib
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
-from deb import BuildError
+import tomli
+
+from packages import BuildError
 
 CHECKOUT = Path(__file__).resolve().parents[1]
-PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+PROJECT = tomli.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 PROGRAMS: dict[str, str] = PROJECT["scripts"]
 
 
