@@ -495,9 +495,10 @@ paths:
             application/json:
               schema:
                 type: object
-                required: [reloaded]
+                required: [reloaded, changed]
                 properties:
                   reloaded: { const: true }
+                  changed: { type: boolean, description: Whether the config differs from the one before. }
         default: { $ref: "#/components/responses/Error" }
   /v1/pause:
     post:
