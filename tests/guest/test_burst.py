@@ -24,7 +24,7 @@ def limits(path=SHOP):
     return round(kernel.quota(path), 3), int(burst)
 
 
-@pytest.mark.guests("v2", full=["v1"])
+@pytest.mark.guests(full=["v2", "v1"])
 def test_a_rise_survives_a_reload_and_an_admins_lower_quota_stands(colod, units):
     units.start("shop.service", SPIN, "CPUQuota=10%")
     colod.start(CONFIG)

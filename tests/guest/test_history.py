@@ -26,6 +26,7 @@ from tests.support.waiting import until
 
 @pytest.mark.guests("v2")
 @pytest.mark.usefixtures("service")
+@pytest.mark.full
 def test_in_the_sandbox_metrics_are_served_and_a_full_disk_loses_no_history():
     Path("/etc/colod/colod.toml").write_text('[history]\nstep = "1s"\n[metrics]\nlisten = 9842\n')
     state, filler = Path("/var/lib/colod"), Path("/var/lib/colod/filler")

@@ -18,6 +18,7 @@ GROUP = '[groups.etl]\nqos = "BE"\n'
 
 @pytest.mark.guests("v2", full=["v1", "hybrid"])
 @pytest.mark.parametrize("driver", ["systemd", pytest.param("cgroupfs", marks=pytest.mark.full)])
+@pytest.mark.full
 def test_a_tenants_memory_and_task_limits_bind_and_go_with_the_config(colod, driver):
     base = f'[daemon]\ndriver = "{driver}"\n{CPU}{GROUP}'
     colod.start(base + 'memory_limit = "48MiB"\ntasks_limit = 8\n')

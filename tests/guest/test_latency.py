@@ -20,7 +20,7 @@ def loopback():
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
 
 
-@pytest.mark.guests("v2", full=["hybrid", "v2-6.12", "debian13", "debian13-7"])
+@pytest.mark.guests(full=["v2", "hybrid", "v2-6.12", "debian13", "debian13-7"])
 class TestBudget(LatencyCases):
     pass
 

@@ -76,7 +76,7 @@ def date_moved(seconds):
         time.clock_settime(time.CLOCK_REALTIME, time.time() - seconds)
 
 
-@pytest.mark.guests("v2")
+@pytest.mark.guests(full=["v2"])
 def test_a_jump_of_the_date_changes_no_length_of_time_and_loses_no_record(colod):
     quick = '[history]\nstep = "1s"\n[capacity]\npeak_period = "1s"\nforecast_after = "1s"\n'
     began, job = time.monotonic(), colod.start(CPU_ONLY + CPU + quick + GROUP).run("etl", SLEEP)

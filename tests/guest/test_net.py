@@ -138,7 +138,7 @@ def test_a_bond_changes_speed_and_a_vlan_is_shaped_by_name(network, colod, traff
     assert not any(host.tc(f"filter show dev bond0 {way}").strip() for way in ("egress", "ingress"))
 
 
-@pytest.mark.guests("v2", full=["debian13", "debian13-7", "old"])
+@pytest.mark.guests(full=["v2", "debian13", "debian13-7", "old"])
 def test_it_works_inside_the_units_sandbox(network, colod, units, traffic):
     network.connect().host.tc("qdisc add dev eth0 clsact")
     before = network.host.state()

@@ -89,6 +89,7 @@ def test_an_evicted_job_runs_again_with_its_input_as_often_as_was_asked(colod, c
     assert said.count("was evicted") == 3 and "(2 of 2)" in said and copy.read_text() == "xxx"
 
 
+@pytest.mark.full
 def test_a_job_that_ends_in_any_other_way_runs_once(colod):
     colod.start(GROUPS + "retry = 2\n")
     assert run(colod, ["sh", "-c", "exit 5"]).wait(30) == 5
@@ -109,6 +110,7 @@ def test_a_job_that_ends_in_any_other_way_runs_once(colod):
     until(lambda: colod.prefix in kernel.cgroup_of(plain.pid))
 
 
+@pytest.mark.full
 def test_a_promoted_job_gains_and_the_others_do_not(colod):
     colod.start(GROUPS + OTHER)
     job, sibling, cousin = colod.run("etl", SPIN), colod.run("etl", SPIN), colod.run("other", SPIN)

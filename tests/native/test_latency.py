@@ -25,6 +25,7 @@ class TestBudget(LatencyCases):
     pass
 
 
+@pytest.mark.full
 def test_every_view_shows_the_hold_and_the_next_run_starts_with_it(colod):
     scene = Scene(colod.start(config(more='[history]\nstep = "1s"')))
     command = answering.command("job", scene.file)

@@ -341,7 +341,8 @@ def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(ne
 
 
 @pytest.mark.timeout(180)
-@pytest.mark.parametrize("way", ["egress", pytest.param("ingress", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("way", ["egress", "ingress"])
 def test_the_job_that_fills_a_distant_queue_is_held_there_and_its_neighbour_is_not(network, way):
     """The switch is slower than the link, so the link's own ceiling never binds."""
     network.connect_through(3 * RATE, 0.001).host.ip("link set lo up")

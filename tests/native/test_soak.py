@@ -6,6 +6,8 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.support import soak
 from tests.support.colod import CPU_ONLY, SLEEP, Colod
 from tests.support.feedback_cases import following_probes
@@ -26,6 +28,7 @@ class Inspected(Colod):
         return json.loads(until(report.read_text, timeout=60))
 
 
+@pytest.mark.full
 def test_churn_and_a_storm_of_processes_leave_nothing_behind(monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
     with closing(Inspected('driver = "cgroupfs"\n', forced=CPU_ONLY)) as colod:

@@ -89,9 +89,10 @@ def crash(service):
     "steps",
     [
         pytest.param([switch_off_and_on, pause, restart], id="restart"),
-        pytest.param([crash], id="crash", marks=pytest.mark.full),
+        pytest.param([crash], id="crash"),
     ],
 )
+@pytest.mark.full
 def test_a_service_loses_no_packet(wires, service, units, steps):
     service.use(SHAPED + GROUPS).run("etl", ["nsenter", "--net=/run/netns/box", "sleep", "1000"])
     until(hooked, timeout=90, every=0.5)

@@ -58,11 +58,12 @@ def test_every_record_names_its_user_program_and_group(service):
     ("steady", "leaker"),
     [
         (8, "batch"),
-        pytest.param(20, "batch", marks=pytest.mark.full),
-        pytest.param(8, "mid", marks=pytest.mark.full),
+        (20, "batch"),
+        (8, "mid"),
     ],
     ids=["large", "small", "higher-priority"],
 )
+@pytest.mark.full
 def test_a_leak_costs_only_the_job_that_leaks(service, steady, leaker):
     service.use('[memory]\nmax_stall = "4s"\n[groups.mid]\nqos = "BE"\npriority = "mid"\n')
     room = memory.beyond(12)

@@ -10,7 +10,7 @@ from tests.support import kernel
 from tests.support.units import show, systemctl
 from tests.support.waiting import holds, settles, until
 
-pytestmark = pytest.mark.guests("v2", full=["v1"])
+pytestmark = pytest.mark.guests(full=["v2", "v1"])
 
 BE, LS = (f'[groups.ci]\nqos = "{qos}"\nunits = ["runner"]\n' for qos in ("BE", "LS"))
 
