@@ -270,6 +270,34 @@ paths:
                 properties:
                   seconds_left: { type: number }
         default: { $ref: "#/components/responses/Error" }
+  /v1/manager/act:
+    post:
+      operationId: actOnJob
+      summary: Freeze or kill a job while a notice is open; for the group's manager and root
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [group, notice, job, action]
+              properties:
+                group: { type: string, maxLength: 256 }
+                notice: { type: integer, description: The id of the evict.notice event. }
+                job: { type: string, maxLength: 256 }
+                action: { enum: [freeze, kill], description: A freeze lasts until the notice closes. }
+      responses:
+        "200":
+          description: Whether the group had that job
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [found]
+                properties:
+                  found: { type: boolean }
+        default: { $ref: "#/components/responses/Error" }
   /v1/manager/order:
     post:
       operationId: orderJobs
@@ -638,7 +666,7 @@ components:
             required: [name, kind, cgroup]
             properties:
               name: { type: string }
-              kind: { type: string, examples: [run, match, unit, container] }
+              kind: { type: string, examples: [run, match, unit, container, cgroup] }
               label: { type: string }
               container_id: { type: string }
               cgroup: { type: string }
@@ -795,22 +823,26 @@ components:
         cgroup: { type: string }
         manager:
           type: object
-          required: [user, unit, max_delay, kill_starved]
+          required: [user, unit, max_delay, kill_starved, max_hold, share_ceilings]
           properties:
             user: { type: string }
             unit: { type: [string, "null"] }
             max_delay: { type: number }
             kill_starved: { type: boolean }
+            max_hold: { type: number }
+            share_ceilings: { type: boolean }
+        cgroups: { type: array, items: { type: string }, description: The group's key of that name. }
         on_starvation: { enum: [wait, freeze, evict] }
         jobs:
           type: array
           items:
             type: object
-            required: [job, name, last]
+            required: [job, name, last, held]
             properties:
               job: { type: string }
               name: { type: [string, "null"], description: What the manager called it. }
               last: { type: boolean }
+              held: { type: boolean, description: Whether the slowdown budget holds it. }
         notice:
           type: [object, "null"]
           required: [id, job, exact, trigger, reason, claimed, seconds_left]
@@ -818,7 +850,7 @@ components:
             id: { type: integer }
             job: { type: string, description: The job that colod would end. }
             exact: { type: boolean, description: Whether only that job's end answers the notice. }
-            trigger: { enum: [watermark, service_stall, job_stall, overrun, cpu_starvation, manual] }
+            trigger: { enum: [watermark, growth, service_stall, job_stall, overrun, limit, cpu_starvation, slowdown, manual] }
             reason: { type: string }
             claimed: { type: boolean }
             seconds_left: { type: number }

@@ -81,7 +81,7 @@ def _control(version: str, architecture: str, size: int) -> str:
         "Maintainer": maintainer(),
         "Installed-Size": size,
         "Depends": ", ".join(depends),
-        "Suggests": "curl, libgssapi-krb5-2, python3-bpfcc",
+        "Suggests": "curl, python3-bpfcc, python3-gssapi",
         "Section": "admin",
         "Priority": "optional",
         "Description": "\n ".join([PROJECT["description"], *textwrap.wrap(DESCRIPTION, 78)]),

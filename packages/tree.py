@@ -23,11 +23,13 @@ DESCRIPTION = (
 _LAUNCHER = f"""#!{{python}} -ISB
 import sys
 
-sys.path += ["/{HOME}", "/{HOME}/%d.%d" % sys.version_info[:2]]
+sys.path += ["/{HOME}", "/{HOME}/%d.%d" % sys.version_info[:2]]{{more}}
 from {{0}} import {{1}}
 
 sys.exit({{1}}())
 """
+# The bridge takes gssapi from the host, since that is compiled against the host's Kerberos.
+_HOSTS_LIBRARIES = {"colod-yarn": "\nimport site\n\nsite.main()"}
 _FOLDERS = {"Runtime": "/run", "State": "/var/lib", "Cache": "/var/cache", "Logs": "/var/log"}
 
 
@@ -43,7 +45,9 @@ def stage(root: Path, platform: Platform, machine: str) -> None:
     for program, entry_point in PROGRAMS.items():
         write(
             root / "usr/bin" / program,
-            _LAUNCHER.format(*entry_point.split(":"), python=platform.python),
+            _LAUNCHER.format(
+                *entry_point.split(":"), python=platform.python, more=_HOSTS_LIBRARIES.get(program, "")
+            ),
             0o755,
         )
         for shell, place in completions.PLACES.items():

@@ -93,6 +93,12 @@ class JobRecord(Record, frozen=True, tag="job"):
     program: str = ""  # what `colodctl run` was about to start
 
 
+class MirrorRecord(Record, frozen=True, tag="mirror"):
+    """Another scheduler's cgroup, which colod made in more hierarchies."""
+
+    origin: dict[str, str]  # where its processes came from, in each of those
+
+
 class AdoptionRecord(Record, frozen=True, tag="adoption"):
     """A service that belongs to a group because its main process joined that."""
 
@@ -183,6 +189,7 @@ class _File(_Header):
         | TopRecord
         | ControllerRecord
         | JobRecord
+        | MirrorRecord
         | AdoptionRecord
         | FailureRecord
         | ScoreRecord

@@ -53,7 +53,7 @@ _PRIORITIES = {
     Qos.BE: (Priority.BATCH, Priority.MID, Priority.FREE),
 }
 MAX_RETRIES = 100
-_FOR_JOBS = ("max_jobs", "retry", "deadline", "guaranteed_cpu")
+_FOR_JOBS = ("cgroups", "max_jobs", "retry", "deadline", "guaranteed_cpu")
 _BE_ONLY = ("cpu_limit", "memory_limit", "tasks_limit", "io_limits")
 _SERVICE_KEYS = ("runq_target", "cpu_burst", "max_slowdown", "latency_target", "latency_from")
 _EVICTION_KEYS = ("evict_order", "evict_exempt", "evict_grace", "evict_hook", "on_starvation")
@@ -78,6 +78,18 @@ def _reservation(raw: object) -> int | frozenset[int]:
     return count
 
 
+def _children(raw: object) -> str:
+    parts = (path := keys.PATH.parse(raw)).split("/")[1:]
+    if {"", ".", ".."} & set(parts) or len(parts) < 2:
+        raise ValueError("it has to name a cgroup, and then which of its children are jobs")
+    if parts[:3] == ["sys", "fs", "cgroup"]:
+        raise ValueError("it starts where the hierarchy is mounted, unlike the paths in /proc/PID/cgroup")
+    if parts[-2].endswith(".slice"):
+        raise ValueError("a slice's children are units, which `units` selects")
+    return str(path)
+
+
+_CHILDREN = Kind(_children, 'a cgroup path with globs, such as "/hadoop-yarn/*"')
 _PATTERN = Kind(_pattern, "a regular expression, best in 'single quotes'")
 _RESERVATION = Kind(_reservation, 'a count such as 4, or a CPU list such as "4-7" or [4]')
 
@@ -120,6 +132,9 @@ class Group(Table, frozen=True):
     exclude: tuple[Rule, ...] = ()
     take_from: Annotated[tuple[str, ...], Key(words(keys.UNIT), "Services that `match` may take from.")] = ()
     containers: tuple[ContainerRule, ...] = ()
+    cgroups: Annotated[
+        tuple[str, ...], Key(words(_CHILDREN), "BE: another scheduler's cgroups, each one job in place.")
+    ] = ()
     allow_users: Annotated[
         tuple[str, ...], Key(words(keys.USER), "Who, besides root, may run jobs or containers here.")
     ] = ()

@@ -17,6 +17,13 @@ class Manager(Table, frozen=True):
     kill_starved: Annotated[
         bool, Key(keys.BOOLEAN, "Whether colod itself ends a job that is starved of CPU, if it does not.")
     ] = True
+    max_hold: Annotated[
+        float,
+        Key(keys.DURATION.within("1s", "24h"), "It is asked to move a job that has been held this long."),
+    ] = 60.0
+    share_ceilings: Annotated[
+        bool, Key(keys.BOOLEAN, "Whether its unit's own disk and network use counts as the group's.")
+    ] = True
 
     def __post_init__(self) -> None:
         if self.user is None and (self.unit or not self.kill_starved):

@@ -77,10 +77,12 @@ class LimitsController(Controller[None]):
             in_force = [key for key, _, _ in _limits(config, group, host.machine)]
             count += bool(in_force)
             layout = host.layout.groups.get(name)
-            if in_force and layout and layout.own and layout.in_place and len(layout.jobs) > 1:
+            if in_force and layout and layout.own and len(layout.occupied) > 1:
                 reason = f"each of group {name}'s jobs in place gets the whole of the group's limits"
                 remedy = f"give them a drop-in with [Service] Slice={layout.own.unit}, so that they share one"
-                if any(job.container for job in layout.jobs):
+                if layout.parents:
+                    remedy = "give each of the scheduler's cgroups a group of its own"
+                elif any(job.container for job in layout.jobs):
                     remedy = "start them in the group's cgroup, as its notes say, so that they share one"
                 return FeatureStatus(State.DEGRADED, reason, remedy)
             for table in ("cpu", "memory"):

@@ -163,6 +163,8 @@ def _members(name: str, group: Group) -> str:
             found.append(
                 f"{kind} with {' and '.join(f'{field} {value}' for field, value in fields if value)}"
             )
+    if group.cgroups:
+        found.append(f"the cgroups {', '.join(group.cgroups)}")
     if group.manager.user:
         found.append(f"the jobs that {group.manager.user} registers")
     return ", ".join(found) or f"what `colodctl run --group {name}` starts"

@@ -21,6 +21,7 @@ from colod.daemon.windows import Windows
 from colod.errors import ColodError, DeniedError
 from colod.groups.members.admission import admit
 from colod.groups.members.fast_matcher import FastMatcher
+from colod.groups.members.foreign import covers
 from colod.groups.members.jobs import Jobs
 from colod.groups.members.matcher import Matcher
 from colod.groups.members.registry import Registry
@@ -195,14 +196,24 @@ class ReconcilerThread:
         """Makes a process a job of a group, at the request of its manager."""
         if self._context.dry_run:
             raise ColodError("this colod is a dry run, and moves no process")
-        registry = Registry(self._jobs, self.reconciler.host, self.uids)
         try:
+            if self._is_new_in_place(name, found):
+                self._pass()
+            registry = Registry(self._jobs, self.reconciler.host, self.uids)
             job = registry.register(name, found, label, uid, self.reconciler.controllers.be)
         except OSError:
             raise ColodError(f"process {found.pid} has ended") from None
         if job not in self.reconciler.host.layout.groups[name].jobs:
             self._pass()
         return job
+
+    def _is_new_in_place(self, name: str, found: process.Process) -> bool:
+        """Whether the process is in one of the group's `cgroups` that no pass has seen yet."""
+        if not ((group := self._config.groups.get(name)) and group.cgroups):
+            return False
+        known = {job.cgroup.path for job in self.reconciler.host.layout.groups[name].jobs}
+        places = self._context.cgroups.locate(found.pid).values()
+        return any(covers(group.cgroups, path) and path not in known for path in places)
 
     def _learn_names(self) -> None:
         groups = self._config.groups.values()

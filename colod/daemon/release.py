@@ -10,6 +10,7 @@ from colod.errors import ColodError
 from colod.groups.drivers.base import Driver
 from colod.groups.drivers.choose import choose
 from colod.groups.members.jobs import Jobs
+from colod.groups.members.mirrors import Mirrors
 from colod.groups.members.survey import jobs_under
 from colod.host.systemd.bus import Systemd
 from colod.model.layout import Cgroup, Job
@@ -21,6 +22,7 @@ def release_all(daemon: Daemon, journal: Journal, systemd: Systemd) -> list[str]
     """Returns what could not be undone; that stays in the journal for another try."""
     # Values go first: a process's own are found through the cgroup that it is still in.
     restore(daemon, journal, systemd, keep_standing=False)
+    Mirrors(choose(daemon, journal, systemd).cgroups, journal).remove()
     problems = []
     for top in journal.all(TopRecord):
         driver = choose(Daemon(prefix=daemon.prefix, driver=DriverName(top.name)), journal, systemd)

@@ -11,6 +11,7 @@ from colod.config.schema import Daemon, DriverName
 from colod.daemon.salvage import salvage
 from colod.errors import ColodError
 from colod.groups.drivers.choose import choose
+from colod.groups.members.mirrors import Mirrors
 from colod.host.systemd.bus import Systemd
 
 # Frozen jobs come first, since nothing else can be done for them until they are thawed.
@@ -44,6 +45,7 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
     for job in journal.all(JobRecord):
         if not cgroups.primary.has(job.cgroup.path):
             journal.drop(job)
+    Mirrors(cgroups, journal).remove(only_empty=True)
     pins.settle(last=True)
     batch_pins = Pins(cgroups, journal, systemd, BATCH)
     batch_pins.note_again()

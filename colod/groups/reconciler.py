@@ -9,10 +9,12 @@ from colod.groups.containers.engines import Containers
 from colod.groups.cores.reserver import Reserver
 from colod.groups.drivers.base import Driver
 from colod.groups.lowering import Lowering
+from colod.groups.members import foreign
 from colod.groups.members.adoption import Adoptions
 from colod.groups.members.anchors import Anchors
 from colod.groups.members.builder import Builder
 from colod.groups.members.jobs import Jobs
+from colod.groups.members.mirrors import Mirrors
 from colod.groups.members.misplaced import Misplaced
 from colod.groups.members.presets import highest_ceiling, presets
 from colod.groups.members.sessions import Sessions
@@ -62,6 +64,7 @@ class Reconciler:
         self._anchors = Anchors(driver, context.systemd)
         self._sessions = Sessions(jobs, self._listings, context.systemd)
         self._wrong_slices = Misplaced(driver, jobs, context.systemd)
+        self._mirrors = Mirrors(context.cgroups, context.journal)
         self._lowering = Lowering(context.cgroups, context.journal)
         self.moved = False  # the last pass moved processes, so its layout is out of date
         self._standing = Standing()
@@ -87,6 +90,13 @@ class Reconciler:
             self.adoptions.expire(set(config.groups), thorough)
             problems += self._jobs.follow_origins(thorough)
         layout = self._containers.amend(config, self._surveyor.survey(config))
+        if any(foreign.named(config)):
+            owners = foreign.Owners(config, layout, self._surveyor.vital())
+            problems += self._mirrors.keep(config, controllers.be, owners) if acting else []
+            self._listings.catch_up()
+            layout = foreign.amend(config, layout, self._listings, owners)
+        elif acting:
+            self._mirrors.remove()
         self._listings.prune()
         # On v2, what the kernel lacks shows only once the first round has enabled a controller.
         for _ in range(2):
@@ -127,7 +137,9 @@ class Reconciler:
         self._sessions.take_births()
         failing = self.problems or actuator.properties.problems or actuator.values.problems()
         polled = self.deferred or actuator.tasks.is_due() or host.cores.reserved
-        if failing or polled or any(group.cpu_burst for group in host.config.groups.values()):
+        # Only the primary hierarchy announces new cgroups.
+        unannounced = host.machine.cgroups != "v2" and any(foreign.named(host.config))
+        if failing or polled or unannounced or any(group.cpu_burst for group in host.config.groups.values()):
             return False
         return self._listings.is_current() and cpus.online() == self._reserver.topology.online
 

@@ -11,7 +11,7 @@ from colod.host.kernel.held import Held
 from colod.host.reader import Reader, Request
 from colod.host.scheduled_time import ScheduledTime
 from colod.host.turns import Turns
-from colod.model.layout import Layout
+from colod.model.layout import JobKind, Layout
 
 # Reads a second: of BE's units in place, of cgroups that were running when last read, and of all.
 _BE_READS, _ACTIVE_READS, _RESTING_READS = 320, 80, 20
@@ -77,7 +77,12 @@ class CpuReader(Reader[CpuUse]):
 
     def _follow(self, layout: Layout) -> dict[str, float]:
         occupied = {c.path: c for group in layout.groups.values() if group.jobs for c in group.cgroups}
-        occupied |= {j.cgroup.path: j.cgroup for g in layout.be_groups() for j in g.jobs if j.container}
+        occupied |= {
+            j.cgroup.path: j.cgroup
+            for g in layout.be_groups()
+            for j in g.jobs
+            if j.container or j.kind is JobKind.CGROUP
+        }
         tops = {cgroup.path: cgroup for cgroup in layout.be_tops()}
         self._layout, self._be, self._others = (
             layout,

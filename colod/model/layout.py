@@ -28,10 +28,11 @@ class JobKind(StrEnum):
     MATCH = "match"
     UNIT = "unit"
     CONTAINER = "container"
+    CGROUP = "cgroup"  # a child of another scheduler's cgroup
 
 
 class Job(msgspec.Struct, frozen=True):
-    """One `colodctl run`, matched process tree, unit or container."""
+    """One `colodctl run`, matched process tree, unit, container, or cgroup of another scheduler's."""
 
     name: str
     group: str
@@ -47,13 +48,15 @@ class GroupLayout(msgspec.Struct, frozen=True):
     qos: Qos
     priority: Priority | None
     own: Cgroup | None = None  # made by colod; a SYSTEM group has none
-    in_place: tuple[Cgroup, ...] = ()  # units and containers outside `own`, managed where they are
+    in_place: tuple[Cgroup, ...] = ()  # what is outside `own`, and managed where it is
     jobs: tuple[Job, ...] = ()  # those under `own`, and those in place
     notes: tuple[str, ...] = ()
     absent: tuple[str, ...] = ()  # units that are not running, and are named without a glob or `dormant`
     dormant: tuple[Cgroup, ...] = ()  # units that will be in place once their timer fires
     timers: tuple[Timer, ...] = ()  # those that start its units
     misplaced: tuple[Cgroup, ...] = ()  # units that it names, whose `Slice=` is another group's
+    parents: tuple[Cgroup, ...] = ()  # those in place that are no job themselves, but whose children are
+    manager: tuple[Cgroup, ...] = ()  # its manager's units, whose disk and network use counts as its own
 
     @property
     def cgroups(self) -> tuple[Cgroup, ...]:
@@ -63,7 +66,12 @@ class GroupLayout(msgspec.Struct, frozen=True):
     @property
     def has_jobs_inside(self) -> bool:
         """Whether any job is under `own`."""
+        if self.parents:
+            return not all(map(self.is_in_place, self.jobs))
         return len(self.jobs) > len(self.in_place)
+
+    def is_in_place(self, job: Job) -> bool:
+        return job.kind is JobKind.CGROUP or job.cgroup in self.in_place
 
     @property
     def occupied(self) -> tuple[Cgroup, ...]:

@@ -13,13 +13,16 @@ from xml.sax.saxutils import escape
 from colod.errors import ColodError
 from colod.groups.members.registry import in_unit
 from colod.host.kernel import files
+from colod.host.systemd.bus import Systemd
 from colod.model.layout import is_within, lineage
 from colod.yarn import hook, sizing, sweep
 from colod.yarn.cluster import Cluster
 from colod.yarn.config import Settings
+from colod.yarn.floor import STOCK, Floor
+from colod.yarn.hadoop import attempt_of
 from colod.yarn.link import Link
 from colod.yarn.node import FAR_MS
-from colod.yarn.site import Site
+from colod.yarn.site import LAZY_PREEMPTION, Site
 
 OK, WARNING, PROBLEM = "ok", "warning", "problem"
 _CAPACITY_SCHEDULER = "org.apache.hadoop.yarn.server.resourcemanager.scheduler.capacity.CapacityScheduler"
@@ -42,12 +45,14 @@ def _property(name: str, value: str) -> tuple[str, ...]:
 
 
 def check(settings: Settings, site: Site) -> list[Finding]:
-    found = [*_hook(settings, site), *_scheduler(settings, site), *_containers(site), *_colod(settings, site)]
-    try:
-        found += _servers(settings, site, Cluster(settings, site))
-    except ColodError as error:
-        found.append(Finding(PROBLEM, str(error)))
-    return found
+    found: list[Finding] = []
+    for part in (_hook, _scheduler, _containers, _restarts, _colod, _servers):
+        try:
+            for finding in part(settings, site):
+                found.append(finding)
+        except ColodError as error:
+            found.append(Finding(PROBLEM, str(error)))
+    return list(dict.fromkeys(found))
 
 
 def report(findings: list[Finding]) -> Iterator[str]:
@@ -78,13 +83,12 @@ def _hook(settings: Settings, site: Site) -> Iterator[Finding]:
 
 
 def _scheduler(settings: Settings, site: Site) -> Iterator[Finding]:
-    lazy = "yarn.scheduler.capacity.lazy-preemption-enabled"
     if site.scheduler() == "FifoScheduler":
         lines = _property("yarn.resourcemanager.scheduler.class", _CAPACITY_SCHEDULER)
         yield Finding(PROBLEM, "FifoScheduler never preempts", _THERE, lines)
-    elif site.scheduler() != "FairScheduler" and site.flag(lazy):
+    elif site.preempts_lazily():
         text = "with lazy preemption, a smaller node ends no container"
-        yield Finding(PROBLEM, text, _QUEUES, _property(lazy, "false"))
+        yield Finding(PROBLEM, text, _QUEUES, _property(LAZY_PREEMPTION, "false"))
     if not (site.counts_vcores() or settings.memory_per_vcore):
         own = site.own_size()
         text = (
@@ -92,33 +96,38 @@ def _scheduler(settings: Settings, site: Site) -> Iterator[Finding]:
         )
         lines = _property("yarn.scheduler.capacity.resource-calculator", _DOMINANT)
         yield Finding(WARNING, text, _QUEUES, lines)
-    if not (settings.min_memory or settings.min_vcores):
+    if (own := site.own_size()).at_least(STOCK) != own and not settings.min_memory:
         text = (
-            "YARN refuses a request that no node is large enough for; if every node of the cluster can shrink, "
-            "set min_memory and min_vcores to the largest container"
+            f"a NodeManager that restarts offers {own} until the next poll, too little for a stock Spark job"
         )
-        yield Finding(WARNING, text)
+        yield Finding(
+            WARNING, text, _HERE, _property("yarn.nodemanager.resource.memory-mb", str(STOCK.memory))
+        )
     if (site.folder / "dynamic-resources.xml").exists():
         yield Finding(WARNING, "a node that dynamic-resources.xml lists keeps the size given there")
 
 
-def _containers(site: Site) -> Iterator[Finding]:
-    limits = (f"yarn.nodemanager.resource.{kind}.enabled" for kind in ("cpu", "memory"))
-    handler = site.get("yarn.nodemanager.linux-container-executor.resources-handler.class")
-    if handler.endswith("CgroupsLCEResourcesHandler") or any(map(site.flag, limits)):
-        text = "containers leave YARN's own cgroups for BE, so YARN's limits on them would no longer bind"
-        yield Finding(WARNING, text)
+def _containers(settings: Settings, site: Site) -> Iterator[Finding]:
     if others := site.other_resources() or site.words("yarn.resource-types"):
         level = PROBLEM if site.other_resources() else WARNING
         yield Finding(level, f"resizing a node takes away its other resources: {', '.join(others)}")
     if runtimes := set(site.words("yarn.nodemanager.runtime.linux.allowed-runtimes")) & {"docker", "runc"}:
         yield Finding(PROBLEM, f"containers that {' or '.join(sorted(runtimes))} runs would stay outside BE")
-    for name, whose, where in (
-        ("nodemanager", "NodeManager", _HERE),
-        ("resourcemanager", "ResourceManager", _THERE),
+
+
+def _restarts(settings: Settings, site: Site) -> Iterator[Finding]:
+    for key, whose, where in (
+        ("yarn.nodemanager.recovery.enabled", "NodeManager", _HERE),
+        ("yarn.nodemanager.recovery.supervised", "NodeManager by systemd", _HERE),
+        ("yarn.resourcemanager.recovery.enabled", "ResourceManager", _THERE),
     ):
-        if not site.flag(key := f"yarn.{name}.recovery.enabled"):
+        if not site.flag(key):
             yield Finding(WARNING, f"a restart of the {whose} ends containers", where, _property(key, "true"))
+    if (unit := _nodemanager_unit()) and (mode := _kill_mode(unit)) not in ("process", "none", None):
+        text = f"{unit} has KillMode={mode}, so its restart ends containers"
+        yield Finding(
+            WARNING, text, f"the unit, by `systemctl edit {unit}`", ("[Service]", "KillMode=process")
+        )
     if not re.search(r":0*[1-9][0-9]*$", site.get("yarn.nodemanager.address")):
         lines = _property("yarn.nodemanager.address", "${yarn.nodemanager.hostname}:45454")
         yield Finding(WARNING, "the NodeManager has no fixed port, which recovery needs", _HERE, lines)
@@ -132,16 +141,29 @@ def _nodemanager_cgroups() -> list[str]:
     return places
 
 
+def _nodemanager_unit() -> str | None:
+    parts = (part for place in _nodemanager_cgroups() for part in place.split("/"))
+    return next((part for part in parts if part.endswith(".service")), None)
+
+
+def _kill_mode(unit: str) -> str | None:
+    with suppress(ColodError):
+        return str(Systemd().get(unit, "KillMode"))
+    return None
+
+
 def _colod(settings: Settings, site: Site) -> Iterator[Finding]:
-    places, table = _nodemanager_cgroups(), f"[groups.{settings.group}]"
-    unit = next((part for place in places for part in place.split("/") if part.endswith(".service")), None)
+    places, unit, table = _nodemanager_cgroups(), _nodemanager_unit(), f"[groups.{settings.group}]"
+    in_place = [f"cgroups = {json.dumps([f'{cgroup}/*'])}" for cgroup in filter(None, [site.cgroup()])]
     try:
         view = Link(settings.socket, settings.group).view()
     except ColodError as error:
         user = settings.user or ("yarn" if os.getuid() == 0 else getpass.getuser())
         keys = [f"user = {json.dumps(user)}", *([f"unit = {json.dumps(unit)}"] if unit else [])]
         manager = f"manager = {{ {', '.join(keys)}, kill_starved = false }}"
-        yield Finding(PROBLEM, str(error), _COLOD, (table, 'qos = "BE"', 'on_starvation = "evict"', manager))
+        yield Finding(
+            PROBLEM, str(error), _COLOD, (table, 'qos = "BE"', 'on_starvation = "evict"', manager, *in_place)
+        )
         return
     yield Finding(OK, f"colod has the group {settings.group}, managed by {view.manager.user}")
     if any(is_within(place, lineage(view.cgroup)[0]) for place in places):
@@ -151,8 +173,11 @@ def _colod(settings: Settings, site: Site) -> Iterator[Finding]:
     elif view.manager.unit and places and not any(in_unit(place, view.manager.unit) for place in places):
         text = f"the NodeManager runs in {unit or 'no unit'}, but the manager's unit is {view.manager.unit}"
         yield Finding(PROBLEM, text)
-    as_job_users = site.get("yarn.nodemanager.container-executor.class").endswith("LinuxContainerExecutor")
-    if as_job_users and not view.manager.unit:
+    if not view.manager.unit:
+        yield Finding(
+            WARNING, "without the manager's unit, the shuffle is outside BE's disk and network ceilings"
+        )
+    if site.job_users() and not view.manager.unit:
         yield Finding(PROBLEM, "containers run as other users, so the group's manager needs a unit")
     if view.on_starvation == "freeze":
         yield Finding(
@@ -163,24 +188,38 @@ def _colod(settings: Settings, site: Site) -> Iterator[Finding]:
             "colod kills a starved container if YARN is away; add kill_starved = false to the group's manager"
         )
         yield Finding(WARNING, text)
+    Cluster(settings, site).require_cgroup(settings.group, view.cgroups)
 
 
-def _servers(settings: Settings, site: Site, cluster: Cluster) -> Iterator[Finding]:
+def _servers(settings: Settings, site: Site) -> Iterator[Finding]:
+    cluster = Cluster(settings, site)
     manager, name = cluster.resourcemanager, None
     try:
         name = cluster.nodemanager.node_id()
         yield Finding(OK, f"the NodeManager at {cluster.nodemanager.url} is the node {name}")
     except ColodError as error:
         yield Finding(PROBLEM, f"the NodeManager: {error}")
-    version = manager.version()
-    if tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < (3, 3):
-        yield Finding(PROBLEM, f"the ResourceManager is Hadoop {version}, and resizing a node needs 3.3")
-        return
-    if (scheduler := manager.scheduler()) and scheduler.scheduler_type.startswith("Fifo"):
-        yield Finding(PROBLEM, f"{manager.url} runs FifoScheduler, which never preempts")
+    scheduler = cluster.scheduler()
+    if not (scheduler.minimum_known or settings.min_memory):
+        text = (
+            f"{manager.url} does not tell this user its minimum allocation, so the node never offers less than "
+            "its size in yarn-site.xml; set min_memory and min_vcores to that minimum"
+        )
+        yield Finding(WARNING, text)
+    if scheduler.most_memory:
+        text = f"under FairScheduler the node offers no more than the {scheduler.most_memory} MB in yarn-site.xml"
+        yield Finding(OK, text)
     if name and not (site.other_resources() or site.words("yarn.resource-types")):
         # The scheduler ignores an update to the same size, so this tries only the login.
         manager.resize(name, size := manager.node(name).size, FAR_MS)
-        least = sizing.floor(settings, cluster.minimum())
-        yield Finding(OK, f"{manager.url} (Hadoop {version}) lets this user resize the node")
-        yield Finding(OK, f"the node offers {size}, and its floor is {least}")
+        least = sizing.floor(settings, scheduler.minimum)
+        largest = Floor(settings, manager).largest_request().at_least(least)
+        yield Finding(OK, f"{manager.url} (Hadoop {manager.version()}) lets this user resize the node")
+        more = f", or {largest} while it is the cluster's largest" * (largest != least)
+        yield Finding(OK, f"the node offers {size}, and its floor is {least}{more}")
+    running = (
+        [each.id for each in cluster.nodemanager.containers() if each.state == "RUNNING"] if name else []
+    )
+    if any(manager.masters(attempt) is None for attempt in set(map(attempt_of, running))):
+        text = "ACLs hide applications from this user, so their containers are all spared like ApplicationMasters"
+        yield Finding(WARNING, f"{text}; add the user to yarn.admin.acl")

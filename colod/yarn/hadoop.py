@@ -9,7 +9,7 @@ import msgspec
 
 from colod.errors import ColodError
 from colod.yarn.sizing import Size
-from colod.yarn.web import NotFoundError, StandbyError, Web
+from colod.yarn.web import ForbiddenError, NotFoundError, StandbyError, Web
 
 T = TypeVar("T")
 
@@ -34,6 +34,7 @@ class Node(msgspec.Struct, rename="camel"):
     num_containers: _Count
     total_resource: _Resource
     used_resource: _Resource = msgspec.field(default_factory=lambda: _Resource(0, 0))
+    id: str = ""
 
     @property
     def size(self) -> Size:
@@ -49,15 +50,49 @@ class Container(msgspec.Struct):
 
     id: Annotated[str, msgspec.Meta(pattern=_CONTAINER)]
     state: str
+    memory: _Count = msgspec.field(default=0, name="totalMemoryNeededMB")
+    vcores: _Count = msgspec.field(default=0, name="totalVCoresNeeded")
+
+    @property
+    def size(self) -> Size:
+        return Size(self.memory, self.vcores)
 
 
-class Scheduler(msgspec.Struct, rename="camel"):
+class _Overview(msgspec.Struct, rename="camel"):
     scheduler_type: str
     minimum_allocation: _Resource
 
 
 class _NodeReply(msgspec.Struct):
     node: Node
+
+
+class _Nodes(msgspec.Struct):
+    node: list[Node] = []
+
+
+class _NodesReply(msgspec.Struct):
+    nodes: _Nodes | None
+
+
+class _Kind(msgspec.Struct):
+    type: str
+
+
+class _SchedulerInfo(msgspec.Struct, rename="camel"):
+    scheduler_info: _Kind
+
+
+class _SchedulerReply(msgspec.Struct):
+    scheduler: _SchedulerInfo
+
+
+class _Property(msgspec.Struct):
+    value: str
+
+
+class _PropertyReply(msgspec.Struct):
+    property: _Property
 
 
 class _Cluster(msgspec.Struct, rename="camel"):
@@ -82,6 +117,7 @@ class _AttemptsReply(msgspec.Struct, rename="camel"):
 
 class _Held(msgspec.Struct, rename="camel"):
     container_state: str
+    started_time: int = 0
 
 
 class _Info(msgspec.Struct):
@@ -128,11 +164,11 @@ class ResourceManager:
         self._web = web
         self._urls = urls
 
-    def _call(self, path: str, shape: type[T], xml: str | None = None) -> T:
+    def _call(self, path: str, shape: type[T], xml: str | None = None, root: str = "/ws/v1/cluster") -> T:
         turns, errors = list(dict.fromkeys([self.url, *self._urls])), {}
         for url in turns:
             try:
-                reply = self._web.call(url, f"/ws/v1/cluster{path}", shape, xml)
+                reply = self._web.call(url, root + path, shape, xml)
             except ColodError as error:
                 errors[url] = error
                 # One redirect may lead to an address that the site does not list, but never away from HTTPS.
@@ -146,17 +182,32 @@ class ResourceManager:
             raise missing
         causes = dict.fromkeys(errors[url].message for url in sorted(errors))
         hint = next((error.hint for error in errors.values() if error.hint), "")
-        raise ColodError(f"no ResourceManager is usable: {'; '.join(causes)}", hint)
+        forbidden = any(isinstance(error, ForbiddenError) for error in errors.values())
+        raise (ForbiddenError if forbidden else ColodError)(
+            f"no ResourceManager is usable: {'; '.join(causes)}", hint
+        )
 
     def version(self) -> str:
         return self._call("/info", _ClusterReply).cluster_info.resource_manager_version
 
-    def scheduler(self) -> Scheduler | None:
-        """None before Hadoop 3.4."""
+    def scheduler(self) -> tuple[str, Size | None]:
+        """Its name in lower case, and from Hadoop 3.4 its minimum allocation."""
         try:
-            return self._call("/scheduler-overview", Scheduler)
+            overview = self._call("/scheduler-overview", _Overview)
         except NotFoundError:
+            return self._call("/scheduler", _SchedulerReply).scheduler.scheduler_info.type.lower(), None
+        return overview.scheduler_type.lower(), overview.minimum_allocation.size
+
+    def setting(self, name: str) -> str | None:
+        """One of its own properties. None if that is not set, or is shown only to administrators."""
+        try:
+            return self._call(f"?name={name}", _PropertyReply, root="/conf").property.value.strip()
+        except (NotFoundError, ForbiddenError):
             return None
+
+    def running_nodes(self) -> list[Node]:
+        listed = self._call("/nodes?states=RUNNING", _NodesReply).nodes
+        return listed.node if listed else []
 
     def node(self, name: str) -> Node:
         try:
@@ -173,17 +224,24 @@ class ResourceManager:
         )
         self._call(f"/nodes/{quote(name, safe=':')}/resource", dict, xml)
 
-    def masters(self, attempt: str) -> frozenset[str]:
-        """The ApplicationMaster containers of the attempt's application."""
+    def masters(self, attempt: str) -> frozenset[str] | None:
+        """The ApplicationMaster containers of the attempt's application. None if that is not known.
+
+        ACLs that hide an application leave its attempts listed, with empty ids.
+        """
         try:
             listed = self._call(attempt.rpartition("/")[0], _AttemptsReply).app_attempts
-        except NotFoundError:
-            return frozenset()
-        return frozenset(each.container_id for each in listed.app_attempt) if listed else frozenset()
+        except (NotFoundError, ForbiddenError):
+            return None
+        ids = frozenset(each.container_id for each in listed.app_attempt) if listed else frozenset()
+        return (ids - {""}) or None
 
-    def holds(self, container: str) -> bool:
+    def started(self, container: str) -> int | None:
+        """When it was allocated, in milliseconds. None if it has been taken back; 0 if ACLs hide it."""
         try:
             reply = self._call(f"{attempt_of(container)}/containers/{container}", _Held)
         except NotFoundError:
-            return False
-        return reply.container_state != "COMPLETE"
+            return None
+        except ForbiddenError:
+            return 0
+        return None if reply.container_state == "COMPLETE" else reply.started_time

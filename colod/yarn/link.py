@@ -26,6 +26,7 @@ class Job(msgspec.Struct):
     job: str
     name: str | None  # the container
     last: bool
+    held: bool
 
 
 class Notice(msgspec.Struct):
@@ -46,6 +47,7 @@ class Manager(msgspec.Struct):
 class View(msgspec.Struct):
     cgroup: str
     manager: Manager
+    cgroups: list[str]
     on_starvation: str
     jobs: list[Job]
     notice: Notice | None
@@ -119,6 +121,10 @@ class Link:
     def claim(self, notice: int, seconds: float | None = None) -> None:
         with suppress(ColodError):  # it has closed meanwhile
             self._call("/v1/manager/claim", dict, {"notice": notice, "seconds": seconds})
+
+    def act(self, notice: int, job: str, action: str) -> None:
+        with suppress(ColodError):  # the same
+            self._call("/v1/manager/act", dict, {"notice": notice, "job": job, "action": action})
 
     def listen(self) -> None:
         threading.Thread(target=self._follow, name="stream", daemon=True).start()

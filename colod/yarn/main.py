@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import time
 from collections.abc import Sequence
 
 import structlog
@@ -12,13 +13,14 @@ from colod.ctl.examples import example
 from colod.daemon import logs
 from colod.errors import ColodError, UsageError
 from colod.text import printable
-from colod.yarn import check, config, hook
+from colod.yarn import check, config, hook, sweep
 from colod.yarn.bridge import Bridge
 from colod.yarn.cluster import Cluster
 from colod.yarn.node import Resizer
-from colod.yarn.site import Site
+from colod.yarn.site import LAZY_PREEMPTION, Site, UnknownVariableError
 
 Options = argparse.Namespace
+_START_RETRY_SECONDS = 2.0
 
 log = structlog.get_logger()
 
@@ -48,7 +50,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _site_to_resize(settings: config.Settings) -> Site:
-    site = Site(settings.conf_dir)
+    site = Site(settings.conf_dir, sweep.java_properties())
     if others := site.other_resources():
         raise UsageError(
             f"resizing this node would take away its other resources: {', '.join(others)}",
@@ -57,15 +59,32 @@ def _site_to_resize(settings: config.Settings) -> Site:
     return site
 
 
+def _await_cluster(settings: config.Settings) -> Cluster:
+    """The site's files may take values from a NodeManager that has yet to start."""
+    said = None
+    while True:
+        try:
+            site = _site_to_resize(settings)
+            if site.preempts_lazily():
+                cause = "with lazy preemption, a smaller node ends no container"
+                raise UsageError(cause, f"set {LAZY_PREEMPTION} to false")
+            return Cluster(settings, site)
+        except UnknownVariableError as error:
+            if said != (said := str(error)):
+                log.warning(f"waiting for the NodeManager: {error}")
+        time.sleep(_START_RETRY_SECONDS)
+
+
 def _run(options: Options) -> int:
     settings = config.load(options.config)
-    site = _site_to_resize(settings)
-    cluster = Cluster(settings, site)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    log.info(f"colod-yarn {__version__} follows {settings.socket} for {cluster.nodemanager.url}")
-    if cluster.mb_per_vcore and not settings.memory_per_vcore:
-        log.warning(f"the scheduler ignores vcores, so each comes with {cluster.mb_per_vcore:.0f} MB at most")
     try:
+        cluster = _await_cluster(settings)
+        log.info(f"colod-yarn {__version__} follows {settings.socket} for {cluster.nodemanager.url}")
+        if cluster.mb_per_vcore and not settings.memory_per_vcore:
+            log.warning(
+                f"the scheduler ignores vcores, so each comes with {cluster.mb_per_vcore:.0f} MB at most"
+            )
         Bridge(settings, cluster).run()
     except KeyboardInterrupt:
         log.info("stopping; the node keeps its size")
@@ -74,7 +93,7 @@ def _run(options: Options) -> int:
 
 def _check(options: Options) -> int:
     settings = config.load(options.config)
-    findings = check.check(settings, Site(settings.conf_dir))
+    findings = check.check(settings, Site(settings.conf_dir, sweep.java_properties()))
     print("\n".join(map(printable, check.report(findings))))
     return int(any(finding.level == check.PROBLEM for finding in findings))
 
@@ -86,9 +105,12 @@ def _release(options: Options) -> int:
         cause = "the NodeManager takes its size from the hardware, or from yarn.nodemanager.resource-type"
         raise ColodError(cause, "restart it instead")
     cluster = Cluster(settings, site)
-    resizer = Resizer(cluster.resourcemanager, cluster.nodemanager.node_id(), cluster.minimum())
-    resizer.resize(resizer.read().size, site.own_size())
-    print(printable(f"{resizer.name} offers {resizer.read().size}"))
+    resizer = Resizer(cluster.resourcemanager, cluster.nodemanager.node_id(), cluster.scheduler())
+    size = resizer.resize(resizer.read(), site.own_size())
+    print(printable(f"{resizer.name} offers {size}"))
+    if size != site.own_size().at_least(resizer.minimum):
+        cause = "its containers hold more than its own size, which FairScheduler does not allow safely"
+        raise ColodError(cause, "run this again when they have ended")
     return 0
 
 

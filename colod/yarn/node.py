@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 
 from colod.errors import ColodError
+from colod.yarn import sizing
+from colod.yarn.cluster import Scheduler
 from colod.yarn.hadoop import Node, ResourceManager
 from colod.yarn.sizing import Size
 
@@ -15,9 +17,18 @@ _CONFIRM_SECONDS, _CONFIRM_STEP = 5.0, 0.05
 
 
 class Resizer:
-    def __init__(self, manager: ResourceManager, name: str, minimum: Size) -> None:
+    """FairScheduler marks containers whenever a node is given less memory than they hold.
+
+    A mark for an application that has just ended can make the ResourceManager exit, and a marked container is
+    passed over by fair-share preemption. So under that scheduler a node is closed by its vcores.
+    """
+
+    def __init__(self, manager: ResourceManager, name: str, scheduler: Scheduler) -> None:
         self.name = name
-        self.minimum = minimum
+        self.minimum = scheduler.minimum
+        self.floor = scheduler.minimum  # the bridge raises it
+        self.most_memory = scheduler.most_memory
+        self._fair = scheduler.fair
         self._manager = manager
         # An earlier bridge may have died with a deadline armed.
         self._disarmed_at = -math.inf
@@ -32,27 +43,44 @@ class Resizer:
             raise ColodError(f"the node {self.name} is {node.state}, so its size is left to YARN")
         return node
 
-    def resize(self, current: Size, size: Size) -> None:
-        """No container ends because of this."""
+    def nearest(self, node: Node, size: Size) -> Size:
+        """What `resize` would make of the size."""
         size = size.at_least(self.minimum)
+        return sizing.without_excess(size, node.used, self.floor) if self._fair else size
+
+    def resize(self, node: Node, size: Size) -> Size:
+        """No container ends because of this."""
+        if self._fair and self.nearest(node, size).memory < node.size.memory:
+            # First no new container may come, since that could hold more than the new size.
+            closed = Size(node.size.memory, min(node.size.vcores, node.used.vcores)).at_least(self.floor)
+            node = self._send(node.size, closed) if closed != node.size else node
+        return self._send(node.size, self.nearest(node, size)).size
+
+    def _send(self, current: Size, size: Size) -> Node:
         if size == current:  # which would be ignored, and its timeout with it
             self._manager.resize(self.name, size._replace(memory=size.memory + 1), FAR_MS)
         self._manager.resize(self.name, size, FAR_MS)
         hint = "remove the node from dynamic-resources.xml, and run only one bridge for it"
-        self._await(lambda node: node.size == size, "has not taken the new size", hint)
+        node = self._await(lambda node: node.size == size, "has not taken the new size", hint)
         self._disarmed_at = time.monotonic()
+        return node
 
-    def preempt_one(self, node: Node, floor: Size) -> Node:
+    def preempt_one(self, node: Node) -> Node:
         """Being 1 MB short makes the scheduler take one container: the newest, and masters last."""
-        short = Size(node.used.memory - 1, node.used.vcores).at_least(self.minimum)
+        floor = self.floor
+        # CapacityScheduler may count vcores too, and would take more containers for those.
+        short = Size(node.used.memory - 1, floor.vcores if self._fair else node.used.vcores).at_least(
+            self.minimum
+        )
         after = short.at_most(node.size).at_least(floor)
         if after == short:
             after = short._replace(memory=short.memory + (-1 if short.memory > floor.memory else 1))
         if node.size == short:
-            self.resize(node.size, after)
+            self.resize(node, after)
         self._disarmed_at = -math.inf
         self._manager.resize(self.name, short, 0)
-        self.resize(short, after)
+        if not self._fair:
+            self._send(short, after)
         hint = "`colod-yarn check` says whether its scheduler can"
         return self._await(lambda now: now.used.memory < node.used.memory, "has not preempted", hint)
 

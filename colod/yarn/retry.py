@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import structlog
 
-from colod.errors import ColodError
+from colod.errors import ColodError, UsageError
 
 _FIRST_SECONDS, _LONGEST_SECONDS = 1.0, 15.0
 
@@ -21,11 +21,13 @@ class Retry:
         self._due = 0.0
 
     def attempt(self, work: Callable[[], object]) -> bool:
-        """Does the work if it is due, and tells whether it succeeded."""
+        """Does the work if it is due, and tells whether it succeeded. What no retry can mend is raised."""
         if time.monotonic() < self._due:
             return False
         try:
             work()
+        except UsageError:
+            raise
         except ColodError as error:
             if error.message not in self._said and len(self._said) < 10:
                 self._said.add(error.message)

@@ -3,11 +3,11 @@
 import os
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
-from colod.errors import ConfigError
+from colod.errors import ColodError, ConfigError
 from colod.yarn.config import base_url
 from colod.yarn.sizing import Size
 
@@ -17,10 +17,22 @@ _MAX_DEPTH = 20
 _FILES = ("core-site", "yarn-site", "resource-types", "node-resources", "capacity-scheduler")
 _RESOURCE, _SIZE_RESOURCES = "yarn.nodemanager.resource-type.", ("memory-mb", "vcores")
 _DEFAULTS = {"yarn.resourcemanager.hostname": "0.0.0.0", "yarn.nodemanager.hostname": "0.0.0.0"}
+_CGROUP_FEATURES = ("resource.cpu", "resource.memory", "resource.disk", "resource.network")
+LAZY_PREEMPTION = "yarn.scheduler.capacity.lazy-preemption-enabled"
+# For memory, then vcores. The scheduler goes by the second if that is set, but registration by the first.
+MINIMUM_KEYS = (
+    ("yarn.scheduler.minimum-allocation-mb", "yarn.resource-types.memory-mb.minimum-allocation"),
+    ("yarn.scheduler.minimum-allocation-vcores", "yarn.resource-types.vcores.minimum-allocation"),
+)
+
+
+class UnknownVariableError(ColodError):
+    """The NodeManager may yet start, and define it."""
 
 
 class Site:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, java_properties: Mapping[str, str] = {}) -> None:
+        self._java_properties = java_properties
         self.folder = folder
         self._values = dict(_DEFAULTS)
         final: set[str] = set()
@@ -34,6 +46,15 @@ class Site:
                 final |= {name} if is_final else set()
 
     def get(self, name: str, default: str = "") -> str:
+        value = self._expanded(name, default)
+        if left := _VARIABLE.search(value):
+            raise UnknownVariableError(
+                f"{self.folder}: {name} uses {left[0]}, which neither the files nor a running NodeManager define",
+                f"start the NodeManager and run this as its user, or define {left[1]} in yarn-site.xml",
+            )
+        return value
+
+    def _expanded(self, name: str, default: str = "") -> str:
         value = self._values.get(name, default)
         for _ in range(_MAX_DEPTH):
             if (expanded := _VARIABLE.sub(self._variable, value)) == value:
@@ -49,7 +70,7 @@ class Site:
             if value is None or (rule == ":-" and not value):
                 return found[0] if rule is None else default
             return value
-        return self._values.get(found[1], found[0])
+        return self._java_properties.get(found[1], self._values.get(found[1], found[0]))
 
     def flag(self, name: str) -> bool:
         return self.get(name).lower() == "true"
@@ -61,7 +82,7 @@ class Site:
         return int(text)
 
     def words(self, name: str) -> list[str]:
-        return [word.strip() for word in self.get(name).split(",") if word.strip()]
+        return [word.strip() for word in self._expanded(name).split(",") if word.strip()]
 
     def resourcemanagers(self) -> list[str]:
         suffixes = [""]
@@ -89,10 +110,12 @@ class Site:
             raise ConfigError(cause, "set it, or give the address in the bridge's config") from None
 
     def minimum(self) -> Size:
-        """A NodeManager that registers with less than this is shut down."""
+        """The scheduler's minimum allocation, if the ResourceManager has the same files."""
         return Size(
-            max(1, self.number("yarn.scheduler.minimum-allocation-mb", 1024)),
-            max(1, self.number("yarn.scheduler.minimum-allocation-vcores", 1)),
+            *(
+                max(1, self.number(old, usual), self.number(new, 1))
+                for (old, new), usual in zip(MINIMUM_KEYS, (1024, 1), strict=True)
+            )
         )
 
     def own_size(self) -> Size:
@@ -121,6 +144,23 @@ class Site:
     def counts_vcores(self) -> bool:
         calculator = self.get("yarn.scheduler.capacity.resource-calculator")
         return self.scheduler() == "FairScheduler" or calculator.endswith("DominantResourceCalculator")
+
+    def preempts_lazily(self) -> bool:
+        """Then a smaller node ends no container."""
+        return self.scheduler() != "FairScheduler" and self.flag(LAZY_PREEMPTION)
+
+    def job_users(self) -> bool:
+        """Whether containers may run as other users than the NodeManager's."""
+        return self.get("yarn.nodemanager.container-executor.class").endswith("LinuxContainerExecutor")
+
+    def cgroup(self) -> str | None:
+        """The cgroup in which the NodeManager makes one for each container, if it does."""
+        stem = "yarn.nodemanager.linux-container-executor"
+        limits = (f"yarn.nodemanager.{kind}.enabled" for kind in _CGROUP_FEATURES)
+        handled = self.get(f"{stem}.resources-handler.class").endswith("CgroupsLCEResourcesHandler")
+        if self.job_users() and (handled or any(map(self.flag, limits))):
+            return "/" + self.get(f"{stem}.cgroups.hierarchy", "/hadoop-yarn").strip("/")
+        return None
 
     def bash_env(self) -> str:
         listed = dict(word.partition("=")[::2] for word in self.words("yarn.nodemanager.admin-env"))

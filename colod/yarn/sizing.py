@@ -18,6 +18,9 @@ class Size(NamedTuple):
     def at_least(self, other: "Size") -> "Size":
         return Size(max(self.memory, other.memory), max(self.vcores, other.vcores))
 
+    def less(self, other: "Size") -> "Size":
+        return Size(self.memory - other.memory, self.vcores - other.vcores)
+
     def at_most(self, other: "Size") -> "Size":
         return Size(min(self.memory, other.memory), min(self.vcores, other.vcores))
 
@@ -43,6 +46,14 @@ def target(settings: Settings, offer: Offer, least: Size, mb_per_vcore: float | 
     if mb_per_vcore:
         size = size.at_most(Size(int(size.vcores * mb_per_vcore), size.vcores))
     return size.at_least(least)
+
+
+def without_excess(wanted: Size, used: Size, least: Size) -> Size:
+    """A size that holds the memory in use, and is short of vcores by as much as `wanted` is of memory."""
+    if used.memory <= wanted.memory:
+        return wanted
+    vcores = min(wanted.vcores, used.vcores * wanted.memory // used.memory)
+    return Size(used.memory, vcores).at_least(least)
 
 
 def worth_sending(settings: Settings, current: Size, wanted: Size, least: Size) -> bool:

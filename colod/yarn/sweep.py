@@ -33,3 +33,17 @@ def container_roots(containers: Collection[str]) -> Iterator[tuple[int, str]]:
 
 def nodemanagers() -> list[int]:
     return [pid for pid, arguments in _commands("java") if _NODEMANAGER in arguments]
+
+
+def java_properties() -> dict[str, str]:
+    """The `-D` options on which this user's NodeManagers agree. Anyone else's process could be forged."""
+    found: dict[str, set[str]] = {}
+    for pid, arguments in _commands("java"):
+        with suppress(OSError):
+            if _NODEMANAGER in arguments and process.uids(pid)[0] == os.getuid():
+                options = (
+                    word[2:] for word in arguments[: arguments.index(_NODEMANAGER)] if word[:2] == "-D"
+                )
+                for name, value in dict(option.partition("=")[::2] for option in options).items():
+                    found.setdefault(name, set()).add(value)
+    return {name: values.pop() for name, values in found.items() if len(values) == 1}

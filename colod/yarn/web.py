@@ -1,15 +1,17 @@
 """Calls Hadoop's web services: HTTP or HTTPS, with simple auth or Kerberos."""
 
 import getpass
-import http.client
 import re
 import socket
 import ssl
+from collections.abc import Mapping
 from functools import cached_property
 from typing import NamedTuple, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlsplit
 
 import msgspec
+import requests
+import urllib3
 
 from colod import __version__
 from colod.errors import ColodError, ConfigError
@@ -29,6 +31,10 @@ class NotFoundError(ColodError):
     """The server has no such thing."""
 
 
+class ForbiddenError(ColodError):
+    """The server does not show that to this user."""
+
+
 class StandbyError(ColodError):
     def __init__(self, message: str, active: str | None = None) -> None:
         super().__init__(message)
@@ -37,7 +43,7 @@ class StandbyError(ColodError):
 
 class _Reply(NamedTuple):
     status: int
-    headers: http.client.HTTPMessage
+    headers: Mapping[str, str]
     body: bytes
 
 
@@ -51,8 +57,8 @@ class Web:
         keytab = settings.keytab or (site.get("yarn.nodemanager.keytab") if principal else None)
         self._kerberos = Kerberos(principal or None, keytab or None)
         self._user = settings.user or _own_user()
-        # A login lasts as long as its cookie, which spares the KDC.
-        self._cookies: dict[str, str] = {}
+        # A login lasts as long as its cookie, which spares the KDC. Two servers on a host name theirs alike.
+        self._sessions: dict[str, requests.Session] = {}
         self._csrf = site.get("yarn.resourcemanager.webapp.rest-csrf.custom-header") or "X-XSRF-Header"
         if not re.fullmatch(r"[A-Za-z0-9_-]+", self._csrf):
             raise ConfigError(f"{site.folder}: the CSRF header {self._csrf!r} is not a header's name")
@@ -62,25 +68,22 @@ class Web:
         return socket.getfqdn() if host == "0.0.0.0" else host
 
     @cached_property
-    def _tls(self) -> ssl.SSLContext:
+    def _trusted(self) -> str | bool:
+        """The system's certificates, and not those that come with requests."""
         try:
-            return ssl.create_default_context(cafile=self._settings.ca_file)
+            ssl.create_default_context(cafile=self._settings.ca_file)
         except OSError as error:
             cause = f"cannot use ca_file {self._settings.ca_file}: {error.strerror}"
             raise ColodError(cause, _TRUST_HINT) from None
+        system = ssl.get_default_verify_paths()
+        return self._settings.ca_file or system.cafile or system.capath or True
 
     def call(self, base: str, path: str, shape: type[T], xml: str | None = None) -> T:
         """Posts the XML, if there is any. Whatever goes wrong is a ColodError that names the server."""
-        reply = self._request(
-            base, path, xml, {"Cookie": self._cookies[base]} if base in self._cookies else {}
-        )
+        reply = self._request(base, path, xml)
         if reply.status == 401 and "negotiate" in reply.headers.get("WWW-Authenticate", "").lower():
-            self._cookies.pop(base, None)
-            token = self._kerberos.token(urlsplit(base).hostname or "")
-            reply = self._request(base, path, xml, {"Authorization": token})
-            for cookie in reply.headers.get_all("Set-Cookie", []):
-                if found := re.match(r'hadoop\.auth=("[ !#-~]+"|[!#-:<-~]+)', cookie):
-                    self._cookies[base] = found[0]
+            self._sessions[base].cookies.clear()
+            reply = self._request(base, path, xml, self._kerberos.token(urlsplit(base).hostname or ""))
         _raise_unless_ok(base, reply)
         try:
             return msgspec.json.decode(reply.body, type=shape, strict=False)  # some routes quote numbers
@@ -89,30 +92,41 @@ class Web:
                 raise StandbyError(f"{base} is on standby") from None
             raise ColodError(f"{base} sent a malformed reply: {error}", "check the address") from None
 
-    def _request(self, base: str, path: str, xml: str | None, more: dict[str, str]) -> _Reply:
-        parts = urlsplit(base)
-        headers = {"Accept": "application/json", "User-Agent": f"colod-yarn/{__version__}", **more}
-        if xml is not None:
-            headers |= {"Content-Type": "application/xml", self._csrf: "1"}
-        connection = (
-            http.client.HTTPSConnection(parts.netloc, timeout=TIMEOUT, context=self._tls)
-            if parts.scheme == "https"
-            else http.client.HTTPConnection(parts.netloc, timeout=TIMEOUT)
-        )
+    def _request(self, base: str, path: str, xml: str | None, login: str | None = None) -> _Reply:
+        if base not in self._sessions:
+            self._sessions[base] = requests.Session()
+            self._sessions[base].trust_env = False  # no proxy, and no password from .netrc
+        headers = {"Accept": "application/json", "User-Agent": f"colod-yarn/{__version__}"}
+        headers |= {"Authorization": login} if login else {}
+        headers |= {} if xml is None else {"Content-Type": "application/xml", self._csrf: "1"}
         try:
-            query = urlencode({"user.name": self._user})
-            connection.request("GET" if xml is None else "POST", f"{path}?{query}", xml, headers)
-            response = connection.getresponse()
-            return _Reply(response.status, response.headers, response.read(_MAX_REPLY_BYTES))
-        except ssl.SSLCertVerificationError as error:
-            raise ColodError(f"{base} is not trusted: {error.verify_message}", _TRUST_HINT) from None
-        except (OSError, UnicodeError) as error:
-            raise ColodError(f"cannot reach {base}: {getattr(error, 'strerror', None) or error}") from None
-        except (http.client.HTTPException, ValueError) as error:
-            cause = f"{base} does not speak HTTP ({type(error).__name__})"
-            raise ColodError(cause, "check the address, and yarn.http.policy") from None
-        finally:
-            connection.close()
+            with self._sessions[base].request(
+                "GET" if xml is None else "POST",
+                base + path,
+                params={"user.name": self._user},
+                data=xml,
+                headers=headers,
+                timeout=TIMEOUT,
+                allow_redirects=False,
+                stream=True,
+                verify=self._trusted if base.startswith("https:") else True,
+            ) as response:
+                body = response.raw.read(_MAX_REPLY_BYTES, decode_content=True)
+                return _Reply(response.status_code, response.headers, body)
+        except (OSError, ValueError, urllib3.exceptions.HTTPError) as error:
+            raise _failure(base, error) from None
+
+
+def _failure(base: str, error: BaseException) -> ColodError:
+    """In the words of the first cause, since the later ones name objects by their addresses."""
+    while earlier := error.__cause__ or error.__context__:
+        error = earlier
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return ColodError(f"{base} is not trusted: {error.verify_message}", _TRUST_HINT)
+    if isinstance(error, OSError | UnicodeError):
+        return ColodError(f"cannot reach {base}: {getattr(error, 'strerror', None) or error}")
+    cause = f"{base} does not speak HTTP ({type(error).__name__})"
+    return ColodError(cause, "check the address, and yarn.http.policy")
 
 
 def _own_user() -> str:
@@ -136,5 +150,5 @@ def _raise_unless_ok(base: str, reply: _Reply) -> None:
     excerpt = " ".join((said[1] or said[2] or "" if said else text).split())[:_EXCERPT]
     if reply.status in (401, 403):
         hint = "check user, or principal and keytab, in the bridge's config"
-        raise ColodError(f"{base} refused the login ({reply.status}): {excerpt}", hint)
+        raise ForbiddenError(f"{base} refused the login ({reply.status}): {excerpt}", hint)
     raise (NotFoundError if reply.status == 404 else ColodError)(f"{base} answered {reply.status}: {excerpt}")

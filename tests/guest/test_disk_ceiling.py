@@ -22,7 +22,7 @@ def mean_read_wait(drive, seconds):
     return milliseconds / reads / 1000 if reads else math.inf
 
 
-@pytest.mark.guests(full=["v2", "v1", "v2-6.12", "debian13", "debian13-7", "old"])
+@pytest.mark.guests(full=["v2", "v1", "v2-6.12", "debian13", "debian13-7", "old", "v2-nvme"])
 def test_the_ceiling_follows_the_services(colod, guest):
     drive = guest.spare_drive
     path = colod.start(TOLERANT + GROUPS).group("etl")["cgroup"]

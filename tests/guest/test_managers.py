@@ -81,7 +81,7 @@ def test_the_bridges_unit_and_the_hook_move_only_the_managers_descendants(colod,
     units.install("colod-yarn.service", output("colod-yarn", "example", "unit"))
     systemctl("enable", "--now", "colod-yarn")
     try:
-        until(lambda: yarn.size == (1024, 1), timeout=90)
+        until(lambda: yarn.size == (2048, 1), timeout=90)
         until(
             lambda: {job["name"] for job in colod.get("manager?group=yarn")["jobs"]} == set(yarn.containers),
             90,

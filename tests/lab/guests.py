@@ -34,6 +34,8 @@ class Guest:
     threads: int = 1
     parameters: str = ""  # for the kernel
     system: System = DEBIAN_12
+    nvme: bool = False  # the spare drive is an NVMe namespace with two paths, and QEMU cannot save that
+    java: bool = False  # it gets this machine's Java, with Hadoop and Spark
 
     @property
     def cpus(self) -> int:
@@ -47,7 +49,12 @@ class Guest:
     @property
     def spare_drive(self) -> Path:
         """A drive that is empty at boot, for tests to swap on or format."""
-        return Path("/dev/disk/by-id/virtio-spare").resolve()
+        # An NVMe drive has the number of whichever of its paths came up first.
+        return (
+            next(Path("/dev").glob("nvme?n1"))
+            if self.nvme
+            else Path("/dev/disk/by-id/virtio-spare").resolve()
+        )
 
 
 GUESTS = {
@@ -61,6 +68,9 @@ GUESTS = {
         Guest("v2-big", "v2", memory_mib=2048, sockets=2, threads=2),
         Guest("v1-big", "v1", memory_mib=2048, sockets=2, threads=2),
         Guest("v2-nopsi", "v2", parameters="psi=0"),
+        Guest("v2-nvme", "v2", nvme=True),
+        Guest("v2-java", "v2", memory_mib=6144, java=True),
+        Guest("v1-java", "v1", memory_mib=6144, java=True),
         Guest("v2-own", "v2", kernel=OWN_KERNEL, threads=2),
         Guest("v1-own", "v1", kernel=OWN_KERNEL),
         Guest("debian13", "v2", kernel="6.12", system=DEBIAN_13),

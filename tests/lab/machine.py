@@ -1,7 +1,7 @@
 """Starts a job in a freshly booted guest.
 
 Each guest really boots only once. Its memory and root drive are saved at the moment when it asks for a job,
-and every start restores that moment, which takes a fraction of the time.
+and every start restores that moment, which takes a fraction of the time. A guest with NVMe boots each time.
 """
 
 import codecs
@@ -20,6 +20,7 @@ from tests.lab.image import image
 from tests.lab.payload import DRIVE_SIZE, GUEST_CHECKOUT, GUEST_VENV, venv_drive, write_checkout_drive
 from tests.lab.qemu import PROGRAM, Qemu, drive, hardware
 from tests.lab.tools import call
+from tests.yarn.jars import java_folders
 
 BOOT_SECONDS = 600
 # A boot takes about 20 s. Under emulation it can stall, idle and silent, so a slow first one is made again.
@@ -76,7 +77,8 @@ def prepare(guest: Guest) -> None:
     """Build what the guest's first start would."""
     base = image(guest.system)
     venv_drive(guest.system)
-    _booted(guest, base, hardware(guest, base))
+    if not guest.nvme:
+        _booted(guest, base, hardware(guest, base))
 
 
 @contextmanager
@@ -89,22 +91,27 @@ def start(
     """
     base = image(guest.system)
     arguments = hardware(guest, base)
-    booted = _booted(guest, base, arguments)
     script = JOB.format(
         checkout=GUEST_CHECKOUT, venv=GUEST_VENV, command=shlex.join(command), afterwards=afterwards
     )
     with ExitStack() as stack:
         blank = _blank_drives(stack, "checkout", "spare", "outbox")
-        write_checkout_drive(blank["checkout"], script, guest.system)
-        memory = stack.enter_context((booted / "memory").open("rb")).fileno()
-        arguments += drive("root", booted / "root.qcow2", "format=qcow2,snapshot=on")
-        arguments += _other_drives(blank | {"venv": str(venv_drive(guest.system))})
-        qemu = stack.enter_context(Qemu(guest.name, [*arguments, "-incoming", f"fd:{memory}"], (memory,)))
-        _resume(qemu)
+        write_checkout_drive(blank["checkout"], script, guest.system, java_folders() if guest.java else {})
+        drives = _other_drives(guest, blank | {"venv": str(venv_drive(guest.system))})
+        if guest.nvme:
+            arguments += drive("root", base / "root.img", "format=raw,snapshot=on") + drives
+            qemu = stack.enter_context(Qemu(guest.name, arguments))
+            qemu.wait(lambda: b"ready\n" in qemu.received["job"], BOOT_SECONDS, "booting")
+        else:
+            booted = _booted(guest, base, arguments)
+            memory = stack.enter_context((booted / "memory").open("rb")).fileno()
+            arguments += drive("root", booted / "root.qcow2", "format=qcow2,snapshot=on") + drives
+            qemu = stack.enter_context(Qemu(guest.name, [*arguments, "-incoming", f"fd:{memory}"], (memory,)))
+        _start_job(qemu)
         yield Job(qemu, blank["outbox"], show)
 
 
-def _resume(qemu: Qemu) -> None:
+def _start_job(qemu: Qemu) -> None:
     # A line sent before the machine is restored would be lost.
     deadline = time.monotonic() + BOOT_SECONDS
     while "running" not in _ask_monitor(qemu, "info status"):
@@ -113,7 +120,7 @@ def _resume(qemu: Qemu) -> None:
         time.sleep(0.05)
     qemu.send("job", f"{time.time():.3f}")
     qemu.wait(lambda: b"started\n" in qemu.received["job"], BOOT_SECONDS, "starting its job")
-    del qemu.received["job"][: len(b"started\n")]
+    qemu.received["job"][:] = qemu.received["job"].partition(b"started\n")[2]
 
 
 def _booted(guest: Guest, base: Path, arguments: list[str]) -> Path:
@@ -125,7 +132,7 @@ def _booted(guest: Guest, base: Path, arguments: list[str]) -> Path:
         call("qemu-img", "create", "-f", "qcow2", "-F", "raw", "-b", base / "root.img", root)
         with ExitStack() as stack:
             drives = drive("root", root, "format=qcow2")
-            drives += _other_drives(_blank_drives(stack, "checkout", "spare", "outbox", "venv"))
+            drives += _other_drives(guest, _blank_drives(stack, "checkout", "spare", "outbox", "venv"))
             qemu = stack.enter_context(Qemu(guest.name, arguments + drives))
             qemu.wait(lambda: b"ready\n" in qemu.received["job"], seconds, "booting")
             _ask_monitor(qemu, "migrate_set_parameter max-bandwidth 100G")
@@ -170,12 +177,15 @@ def _path_of(descriptor: int) -> str:
     return f"{Path('/proc/self').resolve()}/fd/{descriptor}"
 
 
-def _other_drives(paths: dict[str, str]) -> list[str]:
+def _other_drives(guest: Guest, paths: dict[str, str]) -> list[str]:
     """In a fixed order, since a restored machine must find each drive in the slot where it was."""
     return [
         argument
         for name, path in sorted(paths.items())
         for argument in drive(
-            name, path, "format=raw,snapshot=on" if name == "venv" else "format=raw,cache=unsafe"
+            name,
+            path,
+            "format=raw,snapshot=on" if name == "venv" else "format=raw,cache=unsafe",
+            guest.nvme and name == "spare",
         )
     ]

@@ -23,6 +23,7 @@ GUEST_CHECKOUT = Path("/opt/colod")
 GUEST_VENV = Path("/opt/venv")
 DRIVE_SIZE = 2 << 30
 # Guests have little memory and no power cuts, so these filesystems go without a journal.
+_UNUSED_BY_JAVA = shutil.ignore_patterns("jmods", "man", "docs", "legal", "src.zip", "libatk*")
 FILESYSTEM_OPTIONS = ("-O", "^has_journal", "-N", "32768")
 PYC_HEADER_SIZE = 16
 
@@ -70,14 +71,19 @@ def _compile(tree: Path, system: System) -> None:
     )
 
 
-def write_checkout_drive(image: str, job: str, system: System) -> None:
-    """Write the working tree as it stands, precompiled, with the shell script that the guest's agent runs."""
+def write_checkout_drive(image: str, job: str, system: System, more: dict[str, Path]) -> None:
+    """Write the working tree as it stands, precompiled, with the shell script that the guest's agent runs.
+
+    The folders in `more` go into `.lab`, under their names.
+    """
     with tempfile.TemporaryDirectory(prefix="colod-lab-") as directory:
         tree = Path(directory) / "checkout"
         _copy(CHECKOUT, _working_files(Path(directory) / "git"), tree)
         _compile(tree, system)
         _reuse_rewritten_tests(tree)
         _write_commands(tree / ".lab/bin")
+        for name, folder in more.items():
+            shutil.copytree(folder, tree / ".lab" / name, ignore=_UNUSED_BY_JAVA)
         (tree / ".lab/job").write_text(job)
         make_filesystem(tree, image, DRIVE_SIZE, *FILESYSTEM_OPTIONS)
 

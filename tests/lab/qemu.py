@@ -74,12 +74,16 @@ def _processor(guest: Guest) -> list[str]:
     return ["-accel", f"tcg,thread={threads}", "-cpu", "Nehalem"]
 
 
-def drive(name: str, file: Path | str, options: str) -> list[str]:
-    """Arguments for a drive that the guest finds as /dev/disk/by-id/virtio-NAME."""
+def drive(name: str, file: Path | str, options: str, nvme: bool = False) -> list[str]:
+    """Arguments for a drive that the guest finds as /dev/disk/by-id/virtio-NAME, or else by NVMe."""
     escaped = str(file).replace(",", ",,")
+    devices = [f"virtio-blk-pci,drive={name},serial={name}"]
+    if nvme:
+        controllers = [f"nvme,serial={name},subsys=shared"] * 2
+        devices = ["nvme-subsys,id=shared", *controllers, f"nvme-ns,drive={name},shared=on"]
     return [
         *("-drive", f"if=none,id={name},file={escaped},{options}"),
-        *("-device", f"virtio-blk-pci,drive={name},serial={name}"),
+        *(argument for device in devices for argument in ("-device", device)),
     ]
 
 

@@ -53,7 +53,7 @@ def test_bad_replies_give_one_message_and_neither_a_size_of_zero_nor_a_kill(colo
 
     yarn.fault = None
     until(lambda: "can size the node again" in log.read_text(), timeout=60)
-    assert yarn.updates == [(1024, 1, FAR_MS)]  # the floor, where the capacity is nothing
+    assert yarn.updates == [(2048, 1, FAR_MS)]  # the only node's floor, where the capacity is nothing
     executor = {"yarn.nodemanager.container-executor.class": "org.apache.LinuxContainerExecutor"}
     write_site(colod.folder / "hadoop" / "yarn-site.xml", yarn.site() | executor)
     checked = subprocess.run([program("colod-yarn"), "check", "--config", config], capture_output=True)

@@ -85,7 +85,11 @@ def moved(pid):
 
 
 def device_stat(node):
-    return [int(word) for word in Path(f"/sys/dev/block/{key(node)}/stat").read_text().split()]
+    """An NVMe drive with several paths counts its requests on those."""
+    folder = Path(f"/sys/dev/block/{key(node)}").resolve()
+    paths = Path("/sys/block").glob(folder.name.replace("n1", "c*n1")) if "nvme" in folder.name else [folder]
+    rows = [map(int, (path / "stat").read_text().split()) for path in paths]
+    return list(map(sum, zip(*rows, strict=True)))
 
 
 def rates(read_counters, seconds):

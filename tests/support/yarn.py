@@ -22,12 +22,13 @@ class StandIn:
     def __init__(self):
         self.size, self.containers, self.updates = (4096, 4), [], []
         self.fault, self.faulted = None, 0
+        self.scheduler, self.open = "capacityScheduler", True  # whether it shows its settings
         stand_in = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0))).decode()
-                self.wfile.write(stand_in._answer(self.path.partition("?")[0], body))
+                self.wfile.write(stand_in._answer(*self.path.partition("?")[::2], body))
 
             do_POST = do_GET
 
@@ -39,7 +40,7 @@ class StandIn:
     def site(self):
         return {f"yarn.{name}manager.webapp.address": self.address for name in ("node", "resource")}
 
-    def _answer(self, path, body):
+    def _answer(self, path, query, body):
         if (fault := self.fault) is not None and "/cluster/" in path:
             self.faulted += 1
             return fault
@@ -53,6 +54,11 @@ class StandIn:
                 "containers": {"container": [{"id": name, "state": "RUNNING"} for name in self.containers]}
             },
             "/cluster/info": {"clusterInfo": {"resourceManagerVersion": "3.3.6"}},
+            "/cluster/scheduler": {"scheduler": {"schedulerInfo": {"type": self.scheduler}}},
+            "/conf": {"property": {"value": "1024" if "-mb" in query else "1"}}
+            if "types" not in query and self.open
+            else None,
+            "/cluster/nodes": {"nodes": None},
             "/cluster/nodes/here:1": {
                 "node": {"state": "RUNNING", "numContainers": 0, "totalResource": resource}
             },

@@ -109,8 +109,8 @@ def test_cgroups_may_nest_as_deep_as_a_path_is_long():
 
 @given(st.from_regex(LABEL, fullmatch=True), PID, U32, st.sampled_from(["run-{}", "a-run-b-run-{}.scope"]))
 def test_a_managers_label_is_found_again_in_its_jobs_name(label, pid, started, form):
-    assert label_of(SimpleNamespace(name=form.format(f"{label}-{pid}-{started}"))) == label
-    assert label_of(SimpleNamespace(name=f"run-{pid}-{started}")) is None
+    assert label_of(SimpleNamespace(kind="run", name=form.format(f"{label}-{pid}-{started}"))) == label
+    assert label_of(SimpleNamespace(kind="run", name=f"run-{pid}-{started}")) is None
 
 
 def values_of(codec):

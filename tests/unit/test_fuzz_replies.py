@@ -22,7 +22,7 @@ from colod.model.selection import matches
 from colod.yarn.config import Settings
 from colod.yarn.hadoop import NodeManager, ResourceManager, attempt_of
 from colod.yarn.link import Link
-from colod.yarn.site import Site
+from colod.yarn.site import Site, UnknownVariableError
 from colod.yarn.web import Web
 from tests.support.damage import damaged, damaged_json
 
@@ -111,7 +111,7 @@ def test_a_damaged_site_gives_addresses_and_sizes_or_is_named(site, data):
         read = site(data)
         assert all(url.startswith("http://") for url in (*read.resourcemanagers(), read.nodemanager()))
         assert min(read.own_size()) > 0
-    except ConfigError as error:
+    except (ConfigError, UnknownVariableError) as error:
         assert "hadoop" in error.message
 
 
@@ -130,7 +130,7 @@ def test_any_reply_of_hadoop_is_usable_or_an_error_that_names_the_server(site, d
         lambda: min(cluster.node("host:8041").size) >= 0,
         lambda: all(attempt_of(each.id).isascii() for each in nodes.containers()),
         lambda: nodes.node_id().isprintable(),
-        lambda: all(isinstance(each, str) for each in cluster.masters("/apps/a/appattempts/b")),
+        lambda: all(cluster.masters("/apps/a/appattempts/b") or ()),
     ):
         with answering(data):
             try:

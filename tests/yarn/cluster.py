@@ -13,13 +13,16 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from tests.lab.guests import current
+from tests.support import kernel
 from tests.support.network import Namespace
 from tests.support.waiting import settles, until
 from tests.support.yarn import write_site
-from tests.yarn.jars import jars
+from tests.yarn.jars import HADOOP, jars, java_home
 
 USER, UID = "nobody", 65534
-START_SECONDS = 180
+SLOWNESS = 6 if current() else 1
+START_SECONDS = 180 * SLOWNESS
 SERVER = "org.apache.hadoop.yarn.server"
 JVM = (
     "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -Xshare:auto -XX:-UsePerfData -Xmx256m -XX:+UnlockDiagnosticVMOptions "
@@ -43,12 +46,18 @@ TROUBLE = r"ERROR|FATAL|Exception|Error|Caused by"
 MINIMUM = (128, 1)
 OWN_SIZE = (384, 2)  # in yarn-site.xml
 CONTAINER_MB = 256
+KEPT = (2048, 1)  # by the largest node of a cluster
+FAIR = {
+    "yarn.resourcemanager.scheduler.class": f"{SERVER}.resourcemanager.scheduler.fair.FairScheduler",
+    "yarn.scheduler.fair.user-as-default-queue": "false",
+}
+MARK = "Send MARK_CONTAINER_FOR_PREEMPTION"  # in the ResourceManager's log
 
 
 class Cluster:
     """`core` and `yarn` are the site's settings; change them before starting anything."""
 
-    def __init__(self):
+    def __init__(self, version=HADOOP):
         self.folder = Path(tempfile.mkdtemp(prefix="colod-yarn-"))
         self.folder.chmod(0o755)
         os.chown(self.folder, UID, UID)
@@ -58,12 +67,12 @@ class Cluster:
         self._namespace = os.open(f"/proc/{self.net.pid}/ns/net", os.O_RDONLY)
         self.processes = {}
         # A copy, because root's cache is closed to other users.
-        self.lib = shutil.copytree(jars(), self.folder / "lib")
+        self.lib = shutil.copytree(jars(version), self.folder / "lib")
         for twin in self.lib.glob("jaxb-runtime-*"):  # of jaxb-impl, which Hadoop's own class path puts first
             twin.unlink()
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
         self.jvm = f"{JVM} -Djdk.net.hosts.file={self.folder}/hosts"
-        self.java_home = str(Path(shutil.which("java")).resolve().parents[1])
+        self.java_home = str(java_home())
         self.core = {"fs.defaultFS": "file:///", "hadoop.tmp.dir": f"{self.folder}/tmp"}
         self.yarn = {
             "yarn.resourcemanager.hostname": "localhost",
@@ -79,6 +88,7 @@ class Cluster:
             "yarn.nodemanager.resource.memory-mb": OWN_SIZE[0],
             "yarn.nodemanager.resource.cpu-vcores": OWN_SIZE[1],
             "yarn.nodemanager.recovery.enabled": "true",
+            "yarn.nodemanager.recovery.supervised": "true",
             "yarn.nodemanager.pmem-check-enabled": "false",
             "yarn.nodemanager.vmem-check-enabled": "false",
             "yarn.nodemanager.container-monitor.enabled": "false",
@@ -111,14 +121,45 @@ class Cluster:
         write_site(folder / "yarn-site.xml", self.yarn | dict(more))
         write_site(folder / "mapred-site.xml", mapred)
         write_site(folder / "capacity-scheduler.xml", queues)
+        (folder / "fair-scheduler.xml").write_text(
+            "<allocations><queueMaxAMShareDefault>-1</queueMaxAMShareDefault></allocations>"
+        )
         (folder / "log4j.properties").write_text(LOG4J)
         return folder
 
-    def java(self, name, conf, main, *arguments, **more):
+    def java_command(self, conf, main, *arguments, lib=None):
         options = [*self.jvm.split(), f"-Dyarn.log.dir={self.folder}/logs", f"-Djava.io.tmpdir={self.folder}"]
+        return [
+            f"{self.java_home}/bin/java",
+            *options,
+            "-cp",
+            f"{conf}:{lib or self.lib}/*",
+            main,
+            *arguments,
+        ]
+
+    def java(self, name, conf, main, *arguments, lib=None, **more):
         environment = {"PATH": "/usr/bin:/bin", "JAVA_HOME": self.java_home, "HADOOP_CONF_DIR": str(conf)}
-        command = [f"{self.java_home}/bin/java", *options, "-cp", f"{conf}:{self.lib}/*", main, *arguments]
+        command = self.java_command(conf, main, *arguments, lib=lib)
         return self.spawn(name, command, env=environment | more, user=UID, group=UID, extra_groups=[])
+
+    def use_own_cgroups(self, top):
+        """Has LinuxContainerExecutor put containers into v1's cpu hierarchy, each held to its vcores."""
+        executor, stem = (
+            shutil.copy(Path(__file__).with_name("container-executor"), self.folder),
+            "yarn.nodemanager",
+        )
+        os.chmod(executor, 0o755)
+        (folder := kernel.directory("cpu", top)).mkdir()
+        for path in (folder, *folder.iterdir()):
+            os.chown(path, UID, UID)
+        self.yarn |= {
+            f"{stem}.container-executor.class": f"{SERVER}.nodemanager.LinuxContainerExecutor",
+            f"{stem}.linux-container-executor.path": executor,
+            f"{stem}.linux-container-executor.cgroups.hierarchy": top,
+            f"{stem}.linux-container-executor.cgroups.strict-resource-usage": "true",
+            f"{stem}.resource.cpu.enabled": "true",
+        }
 
     def spawn(self, name, command, **options):
         with (self.folder / f"{name}.log").open("a") as log:
@@ -175,7 +216,7 @@ class Cluster:
 
     def rest(self, path, method="GET", body=None):
         def ask():
-            connection = http.client.HTTPConnection("127.0.0.1", 8088, timeout=60)
+            connection = http.client.HTTPConnection("127.0.0.1", 8088, timeout=60 * SLOWNESS)
             headers = {"Accept": "application/json", "Content-Type": "application/json"}
             try:
                 url = f"/ws/v1/cluster{path}?user.name={USER}"
@@ -196,13 +237,14 @@ class Cluster:
         total = self.node(number)["totalResource"]
         return total["memory"], total["vCores"]
 
-    def submit(self, command, environment=()):
+    def submit(self, command, environment=(), attempts=1):
         """An application whose only container runs a shell command."""
         name = self.rest("/apps/new-application", "POST")["application-id"]
         variables = [{"key": key, "value": value} for key, value in dict(environment).items()]
         container = {"commands": {"command": command}, "environment": {"entry": variables}}
         body = {"application-id": name, "application-name": "shell", "am-container-spec": container}
         body["resource"] = {"memory": CONTAINER_MB, "vCores": 1}
+        body["max-app-attempts"] = attempts
         self.until(
             lambda: self.rest("/apps", "POST", body) is not None
         )  # refused while no node is that large

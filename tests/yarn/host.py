@@ -17,36 +17,44 @@ UNPRIVILEGED = (
 
 
 class Host:
-    def __init__(self, cluster, number=1, cpus=None):
-        self.cluster, self.number = cluster, number
+    def __init__(self, cluster, number=1, cpus=None, colod=None, max_mb=MAX_MB):
+        self.cluster, self.number, self.max_mb = cluster, number, max_mb
         self.cpus = sorted(cpus or os.sched_getaffinity(0))
-        self.colod = Colod('driver = "cgroupfs"\n', forced=CPU_AND_EVICTION)
+        self.colod = colod or Colod('driver = "cgroupfs"\n', forced=CPU_AND_EVICTION)
         self.bridge = f"bridge{number}"
         self.config = cluster.folder / f"yarn{number}.toml"
         self.hook = cluster.folder / f"hook{number}.sh"
         self.hook.write_text(script(Settings(socket=self.colod.socket)))
         self._loads = []
 
-    def colod_config(self, group="", load="cpu_high_percent = 60", threshold=100):
+    def colod_config(self, group="", load="cpu_high_percent = 60", threshold=100, manager=""):
         return (
             f'[node]\ncpus = {self.cpus}\n[cpu]\nmode = "threshold"\nthreshold_percent = {threshold}\n'
             f"min_percent = {20 / len(self.cpus):.2f}\n"
             'recover_percent = 100\n[capacity]\ncpu_percent = 100\nmemory_percent = 100\ncalm = "2s"\n'
             f'[load]\nwindow = "3s"\nmemory_high_percent = 100\n{load}\n'
             '[evict]\nstarvation_window = "1s"\nstarvation_percent = 90\n[groups.web]\nqos = "LS"\n'
-            f'[groups.yarn]\nqos = "BE"\nmanager = {{ user = "{USER}", kill_starved = false }}\n{group}\n'
+            f'[groups.yarn]\nqos = "BE"\nmanager = {{ user = "{USER}", kill_starved = false{manager} }}\n{group}\n'
         )
 
     def configure_bridge(self, more=""):
         self.config.write_text(
             f'socket = "{self.colod.socket}"\nhadoop_conf = "{self.cluster.folder}/conf-nm{self.number}"\n'
-            f'vcores_per_cpu = {VCORES / len(self.cpus)}\nmax_memory = "{MAX_MB}MiB"\n'
+            f'vcores_per_cpu = {VCORES / len(self.cpus)}\nmax_memory = "{self.max_mb}MiB"\n'
             f'poll = "1s"\nhold = "3s"\naway_after = "4s"\n{more}\n'
         )
 
     def start_nodemanager(self, more=()):
         self.cluster.node_conf(self.number, {"yarn.nodemanager.admin-env.BASH_ENV": self.hook} | dict(more))
         self.cluster.start_nodemanager(self.number)
+
+    def start(self, group="", bridge="", **more):
+        """All three of its programs."""
+        self.start_nodemanager()
+        self.configure_bridge(bridge)
+        self.colod.start(self.colod_config(group, **more))
+        self.start_bridge()
+        return self
 
     def _command(self, *arguments):
         return [*UNPRIVILEGED, program("colod-yarn"), "--config", str(self.config), *arguments]
@@ -73,7 +81,7 @@ class Host:
 
     def roomy(self):
         memory, vcores = self.size()
-        return memory == MAX_MB and vcores >= VCORES * 0.6
+        return memory == self.max_mb and vcores >= VCORES * 0.6
 
     def jobs(self):
         """By container."""

@@ -1,14 +1,24 @@
-"""Hadoop's jars and the test job's, resolved by Maven once and then cached."""
+"""Java, Hadoop's and Spark's jars, and the test jobs. They are fetched once and then cached."""
 
 import os
+import re
 import shutil
 import subprocess
+import sys
+from functools import partial
 from pathlib import Path
 
 from tests.lab.cache import cached
+from tests.lab.guests import current
 
-POM, JOB = (Path(__file__).with_name(name) for name in ("pom.xml", "Squares.java"))
+POM, SQUARES, SUMS = (Path(__file__).with_name(name) for name in ("pom.xml", "Squares.java", "Sums.java"))
 COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+HADOOP, SPARK = "3.4.1", "pyspark==3.5.7"
+# Half of Spark's size, and no part of a job that uses only its core.
+_UNUSED = (
+    r"rocksdb|hive|kubernetes|mesos|breeze|spire|arrow|orc-|parquet|derby|datanucleus|scala-compiler|mllib"
+)
+_IN_GUEST = Path(__file__).parents[2] / ".lab"
 
 
 def _run(*command, **options):
@@ -16,14 +26,53 @@ def _run(*command, **options):
     assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
 
 
-def _build(target):
+def _compile(source, target):
     lib, classes = target / "lib", target / "classes"
+    _run("javac", "-proc:none", "-cp", f"{lib}/*", "-d", classes, source)
+    _run("jar", "--create", "--file", lib / f"{source.stem.lower()}.jar", "-C", classes, ".")
+
+
+def _build_hadoop(version, target):
     shutil.copy(POM, target)
-    options = ("--batch-mode", "--quiet", "-DincludeScope=runtime", f"-DoutputDirectory={lib}")
-    _run("mvn", *options, COPY, cwd=target, env={"MAVEN_OPTS": "-XX:TieredStopAtLevel=1", **os.environ})
-    _run("javac", "-proc:none", "-cp", f"{lib}/*", "-d", classes, JOB)
-    _run("jar", "--create", "--file", lib / "squares.jar", "-C", classes, ".")
+    options = ("--batch-mode", "--quiet", "-DincludeScope=runtime", f"-DoutputDirectory={target}/lib")
+    environment = {"MAVEN_OPTS": "-XX:TieredStopAtLevel=1", **os.environ}
+    _run("mvn", *options, f"-Dhadoop.version={version}", COPY, cwd=target, env=environment)
+    _compile(SQUARES, target)
 
 
-def jars():
-    return cached("hadoop", (POM.read_bytes(), JOB.read_bytes()), _build) / "lib"
+def _build_spark(target):
+    _run(
+        sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", target / "pip", SPARK
+    )
+    (target / "pip/pyspark/jars").rename(target / "lib")
+    shutil.rmtree(target / "pip")
+    for jar in (target / "lib").iterdir():
+        if re.search(_UNUSED, jar.name):
+            jar.unlink()
+    _compile(SUMS, target)
+
+
+def java_home():
+    return _IN_GUEST / "java" if current() else Path(shutil.which("java")).resolve().parents[1]
+
+
+def jars(version=HADOOP):
+    if current():
+        return _IN_GUEST / "hadoop"
+    return (
+        cached("hadoop", (version, POM.read_bytes(), SQUARES.read_bytes()), partial(_build_hadoop, version))
+        / "lib"
+    )
+
+
+def spark_jars():
+    return (
+        _IN_GUEST / "spark"
+        if current()
+        else cached("spark", (SPARK, SUMS.read_bytes()), _build_spark) / "lib"
+    )
+
+
+def java_folders():
+    """What a guest needs of this machine's."""
+    return {"java": java_home(), "hadoop": jars(), "spark": spark_jars()}

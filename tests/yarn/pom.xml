@@ -1,14 +1,11 @@
 <?xml version="1.0" encoding="UTF-8"?>
-<!-- Names the jars of the test cluster. Nothing is built from it. -->
+<!-- Names the jars of the test cluster. Nothing is built from it. The caller gives hadoop.version. -->
 <project xmlns="http://maven.apache.org/POM/4.0.0">
   <modelVersion>4.0.0</modelVersion>
   <groupId>colod</groupId>
   <artifactId>test-cluster</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
-  <properties>
-    <hadoop.version>3.4.1</hadoop.version>
-  </properties>
   <dependencies>
     <dependency>
       <groupId>org.apache.hadoop</groupId>

@@ -9,7 +9,7 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from tests.support import kernel
-from tests.yarn.cluster import CONTAINER_MB, MINIMUM, OWN_SIZE, UID
+from tests.yarn.cluster import CONTAINER_MB, KEPT, MINIMUM, OWN_SIZE, UID
 from tests.yarn.host import MAX_MB, VCORES
 
 pytestmark = pytest.mark.timeout(900)
@@ -19,10 +19,7 @@ FLOOR = (CONTAINER_MB, 1)
 def start(cluster, bridge=""):
     host = cluster.host()
     cluster.start_resourcemanager()
-    host.start_nodemanager()
-    host.configure_bridge(bridge)
-    host.colod.start(host.colod_config())
-    host.start_bridge()
+    host.start(bridge=bridge)
     cluster.until(host.roomy)
     return host
 
@@ -101,10 +98,10 @@ def test_from_a_stock_cluster_through_every_restart_to_removal(cluster):
     checked = host.run("check")
     assert checked.returncode == 1, checked.stdout + checked.stderr
     advice = [line[2:] for line in checked.stdout.splitlines() if line.startswith("  ")]
-    (line,) = (line for line in advice if line.startswith("<"))
+    (line,) = (line for line in advice if "BASH_ENV" in line)
     name, path = (part.text for part in ElementTree.fromstring(line))
     assert path == "/etc/colod/yarn-hook.sh"
-    group = "\n".join(each for each in advice if each != line)
+    group = "\n".join(each for each in advice if not each.startswith("<"))
     colod.reload(host.colod_config().partition("[groups.yarn]")[0] + group.replace('"evict"', '"wait"'))
     host.hook.write_text(host.run("example", "hook").stdout)
     assert cluster.node_conf(1, {name: host.hook}) == conf
@@ -129,7 +126,7 @@ def test_from_a_stock_cluster_through_every_restart_to_removal(cluster):
 
     # While colod is away the node offers its floor.
     colod.kill()
-    cluster.until(lambda: host.size() == MINIMUM)
+    cluster.until(lambda: host.size() == KEPT)
     colod.start()
     all_is_well()
 
@@ -139,7 +136,7 @@ def test_from_a_stock_cluster_through_every_restart_to_removal(cluster):
     cluster.rest("/nodes/localhost:9001/resource", "POST", armed)
     host.start_bridge()
     host.load(0.8)
-    cluster.until(lambda: host.size() == MINIMUM)
+    cluster.until(lambda: host.size() == KEPT)
 
     # The NodeManager registers again with the floor, which must not get it shut down.
     cluster.kill("rm")

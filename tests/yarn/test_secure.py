@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from tests.support.yarn import write_site
-from tests.yarn.cluster import MINIMUM, OWN_SIZE, UID, USER
+from tests.yarn.cluster import KEPT, OWN_SIZE, UID, USER
 from tests.yarn.host import MAX_MB
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -178,7 +178,7 @@ def test_the_bridge_logs_in_over_https_and_follows_a_failover(cluster):
     )
     activate("rm1")
     host.load(0.8)
-    cluster.settles(lambda: size("rm1") == MINIMUM)
+    cluster.settles(lambda: size("rm1") == KEPT)
     host.load(0)
     cluster.settles(lambda: size("rm1")[0] == MAX_MB)
     assert "refused the login" not in cluster.log(host.bridge)  # though each cookie lasted only 5 s

@@ -17,7 +17,7 @@ from colod.apply.evict.steps import Steps, describe, measured
 from colod.apply.journal import Journal
 from colod.control.evict.actions import End, Evicting, Freeze, Thaw
 from colod.control.evict.choice import Candidate
-from colod.control.evict.needs import Need, Trigger
+from colod.control.evict.needs import Need
 from colod.core.readings.jobs import Evictions, Frozen
 from colod.errors import ColodError
 from colod.host.cgroups.mounts import Cgroups
@@ -38,9 +38,10 @@ class EvictBackend(Backend):
     def __init__(self, context: Context, changed: Callable[[], None]) -> None:
         self.report = Evictions()  # replaced whole
         self.last: Job | None = None  # to be evicted
+        self.held: frozenset[Job] = frozenset()  # by the slowdown budget
         self.freezer = Freezer(context.cgroups, context.journal)
         self.steps = Steps(context, self.freezer)
-        self.handoff = ManagerHandoff(context, self.steps)
+        self.handoff = ManagerHandoff(context, self.steps, self.freezer)
         self._context = context
         self._changed = changed
         self._worker = Worker("evict")
@@ -50,6 +51,7 @@ class EvictBackend(Backend):
 
     def apply(self, host: HostState, feature: str, desired: Sequence[Evicting]) -> None:
         self.steps.held_back, short = not desired, any(each.memory_short for each in desired)
+        self.held = frozenset(job for each in desired for job in each.held)
         if short != self.steps.memory_short:
             self.handoff.note_memory(short)
         if not desired:
@@ -66,7 +68,7 @@ class EvictBackend(Backend):
             self.tell(host, action)
         else:
             self._worker.submit(
-                partial(self._end, host, action), action.need.trigger is Trigger.CPU_STARVATION
+                partial(self._end, host, action), action.need.trigger.can_wait and action.need.trigger
             )
 
     def tell(self, host: HostState, action: End | Freeze | Thaw) -> None:
@@ -128,8 +130,8 @@ class EvictBackend(Backend):
                 changes |= {"finished": self.report.finished + 1}
             if gone is True:
                 changes |= self._kill(host, victim, need, at_once)
-            # A starved job that stays changes nothing that was measured of memory.
-            if gone or need.trigger is not Trigger.CPU_STARVATION:
+            # A starved or held job that stays changes nothing that was measured of memory.
+            if gone or not need.trigger.can_wait:
                 changes |= {"ended_at": time.monotonic(), "sufficed": suffices and gone in (True, job)}
             else:
                 changes = {}

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from colod.apply.context import Context
+from colod.apply.evict.freezer import Freezer
 from colod.apply.evict.identity import Identity, in_words
 from colod.apply.evict.notice import tell_units
+from colod.apply.evict.signals import Signals
 from colod.apply.evict.steps import Steps, critical, describe, ending, measured
 from colod.config import Config
 from colod.control.evict.choice import Candidate
@@ -21,7 +23,6 @@ ANSWER_SECONDS = 3.0
 # A shortage of memory is over once it has not been seen for this long.
 _RELIEF_SECONDS = 3.0
 _POLL_SECONDS = 0.1
-_FOR_MEMORY = frozenset(Trigger) - {Trigger.CPU_STARVATION, Trigger.MANUAL}
 
 
 @dataclass
@@ -34,15 +35,18 @@ class Notice:
     until: float
     claimed: bool = False
     identities: dict[Job, Identity] = field(default_factory=dict)
+    frozen: list[Job] = field(default_factory=list)  # for the manager, until the notice closes
 
 
 class ManagerHandoff:
-    """`offer` is for the eviction thread, `open_notice` and `claim` for the socket's."""
+    """`offer` is for the eviction thread, `open_notice`, `claim` and `act` for the socket's."""
 
-    def __init__(self, context: Context, steps: Steps) -> None:
+    def __init__(self, context: Context, steps: Steps, freezer: Freezer) -> None:
         self.kept_at: dict[str, float] = {}  # by group; replaced whole
         self._context = context
         self._steps = steps
+        self._freezer = freezer
+        self._signals = Signals(context.cgroups)
         self._lock = threading.Lock()
         self._notice: Notice | None = None
         self._short_at = -math.inf
@@ -53,10 +57,10 @@ class ManagerHandoff:
         config, job, began = host.config, victim.job, time.monotonic()
         manager, events = config.groups[job.group].manager, self._context.events
         if manager.user is None or critical(config) or not self._steps.running(job):
-            return True
+            return not need.trigger.only_asks
         limit = self._counted_from(job.group, need, began) + manager.max_delay
         if limit <= began:
-            return True
+            return not need.trigger.only_asks
         notice = Notice(0, victim, need, {}, limit, min(limit, began + ANSWER_SECONDS))
         self._enlist(notice, host)
         with self._lock:  # so that a manager which is quick finds the notice
@@ -70,7 +74,10 @@ class ManagerHandoff:
         try:
             why = self._wait(config, notice)
         finally:
-            self._notice = None
+            with self._lock:
+                self._notice = None
+            for each in notice.frozen:
+                self._freezer.thaw(each.cgroup)
         if gone := self._gone(notice):
             if not notice.claimed:
                 return need.trigger is Trigger.MANUAL  # it ended by itself
@@ -78,6 +85,8 @@ class ManagerHandoff:
             return gone
         if why is None and need.trigger is Trigger.CPU_STARVATION and not manager.kill_starved:
             why = "its manager did not end it, and kill_starved is off"
+        if why is None and need.trigger.only_asks:
+            why = "its manager did not end it"
         if why is None:
             return True
         self.kept_at = self.kept_at | {job.group: time.monotonic()}
@@ -87,7 +96,7 @@ class ManagerHandoff:
 
     def _counted_from(self, group: str, need: Need, now: float) -> float:
         """One shortage of memory gets one delay, however many small jobs end during it."""
-        return self._short_since.setdefault(group, now) if need.trigger in _FOR_MEMORY else now
+        return self._short_since.setdefault(group, now) if need.trigger.is_for_memory else now
 
     def note_memory(self, short: bool) -> None:
         """For the loop, when memory becomes short or stops being so."""
@@ -96,10 +105,10 @@ class ManagerHandoff:
         self._steps.memory_short, self._short_at = short, time.monotonic()
 
     def _enlist(self, notice: Notice, host: HostState) -> None:
-        """Any job of the group may go in the victim's place, unless an administrator named that."""
+        """Any job of the group may go in the victim's place, unless the notice is exact."""
         cgroups, job = self._context.cgroups, notice.victim.job
         group = host.layout.groups.get(job.group)
-        others = group.jobs if group and notice.need.trigger is not Trigger.MANUAL else ()
+        others = group.jobs if group and not notice.need.trigger.is_exact else ()
         new = (each for each in (job, *others) if each not in notice.eligible)
         notice.eligible = notice.eligible | {
             each: measured(cgroups, host.config, each)
@@ -118,13 +127,13 @@ class ManagerHandoff:
             if steps.called_off(notice.need):
                 return "its eviction was called off"
             if steps.memory_short or critical(config):
-                if trigger is Trigger.CPU_STARVATION:
+                if trigger.can_wait:
                     return "memory needs an eviction first"
                 if critical(config) or (trigger is Trigger.MANUAL and now - began >= config.evict.grace):
                     break
-            elif trigger in _FOR_MEMORY and now - self._short_at >= _RELIEF_SECONDS:
+            elif trigger.is_for_memory and now - self._short_at >= _RELIEF_SECONDS:
                 return "memory is no longer short"
-            if notice.claimed and trigger in _FOR_MEMORY and any(map(steps.gone, notice.eligible)):
+            if notice.claimed and trigger.is_for_memory and any(map(steps.gone, notice.eligible)):
                 break  # asking that also frees the memory of processes that the manager has killed
             steps.stopping.wait(_POLL_SECONDS)
             self._enlist(notice, self._context.host())
@@ -155,7 +164,7 @@ class ManagerHandoff:
         return {
             "id": notice.id,
             "job": notice.victim.job.name,
-            "exact": notice.need.trigger is Trigger.MANUAL,
+            "exact": notice.need.trigger.is_exact,
             "trigger": notice.need.trigger,
             "reason": notice.need.reason,
             "claimed": notice.claimed,
@@ -165,9 +174,24 @@ class ManagerHandoff:
     def claim(self, group: str, number: int, seconds: float | None) -> float:
         """Returns the time granted. None asks for all that is allowed, and 0 hands the notice back."""
         with self._lock:
-            notice, now = self._notice, time.monotonic()
-        if notice is None or (notice.id, notice.victim.job.group) != (number, group) or now >= notice.until:
-            raise ColodError(f"notice {number} is not open", "GET /v1/manager gives the one that is")
+            notice, now = self._open(group, number), time.monotonic()
         notice.claimed = seconds != 0
         notice.until = notice.limit if seconds is None else min(notice.limit, now + seconds)
         return round(notice.until - now, 2)
+
+    def act(self, number: int, job: Job, kill: bool) -> None:
+        """Freezes a job until the notice closes, or kills it. A job that is frozen already stays so."""
+        with self._lock:
+            notice = self._open(job.group, number)
+            if kill:
+                self._signals.kill(job.cgroup)
+                self._freezer.force_thaw(job.cgroup)
+            elif self._freezer.can_freeze(job.cgroup):
+                self._freezer.freeze(job.cgroup)
+                notice.frozen.append(job)
+
+    def _open(self, group: str, number: int) -> Notice:
+        notice, now = self._notice, time.monotonic()
+        if notice is None or (notice.id, notice.victim.job.group) != (number, group) or now >= notice.until:
+            raise ColodError(f"notice {number} is not open", "GET /v1/manager gives the one that is")
+        return notice

@@ -14,7 +14,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree
 from colod.host.net import sockets
 from colod.host.probes.maps import Table
-from colod.model.layout import Cgroup, HostState, Job
+from colod.model.layout import Cgroup, HostState, Job, JobKind
 from colod.model.settings import NET_CLASS, Want
 from colod.model.status import Problem
 
@@ -129,7 +129,10 @@ class Sweeper:
         placed = {pid: home for home in homes.values() for pid in tree.pids(home)}
         jobs: dict[Kind, list[Job]] = defaultdict(list)
         for group, kind in classified(host):
-            jobs[kind] += group.jobs
+            jobs[kind] += [
+                *group.jobs,
+                *(Job(c.unit or "", group.name, JobKind.UNIT, c) for c in group.manager),
+            ]
         problems, moves, self.elsewhere, self.wants = [], [], {}, []
         for kind, of_kind in jobs.items():
             netcls.make(tree, self._journal, homes[kind], CLASS_BASE + kind)

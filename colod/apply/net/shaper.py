@@ -177,7 +177,13 @@ class Shaper:
         if self.classifier and self.classifier.cgroups and not named:
             kinds = ((group, kind_of(group)) for group in host.layout.groups.values())
             self.classifier.cgroups.replace(
-                {(each.inode,): kind for group, kind in kinds if kind for each in group.cgroups if each.inode}
+                {
+                    (each.inode,): kind
+                    for group, kind in kinds
+                    if kind
+                    for each in (*group.cgroups, *group.manager)
+                    if each.inode
+                }
                 | {(inode,): Kind.HELD for inode in held}
             )
             self._named = host.layout, held

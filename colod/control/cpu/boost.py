@@ -19,7 +19,7 @@ from colod.core.promotions import FIRST, ORDINARY, Promotion
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.jobs import JobFigures, JobUse
 from colod.model.codecs import Quota
-from colod.model.layout import Cgroup, HostState, Job, is_within, lineage
+from colod.model.layout import Cgroup, HostState, Job, JobKind, is_within, lineage
 from colod.model.settings import CPU_IDLE, CPU_MAX, CPU_WEIGHT, Want
 
 BOOST = "a promotion, or guaranteed_cpu"  # the reason of its wants
@@ -74,13 +74,14 @@ def _cgroups(host: HostState) -> dict[Job, tuple[Cgroup, ...]]:
     """Those by which each job is promoted, with its parts."""
     found = {}
     for group in host.layout.be_groups():
-        in_place, parts = set(group.in_place), dict[str, list[Cgroup]]()
+        in_place = {job.cgroup for job in group.jobs if job.kind is JobKind.CGROUP}.union(group.in_place)
+        inside, parts = sum(job.cgroup not in in_place for job in group.jobs), dict[str, list[Cgroup]]()
         for job in group.jobs:
             parts.setdefault(job.part_of, []).append(job.cgroup)
         for job in group.jobs:
             whole = [job.cgroup, *parts.get(job.cgroup.path, ())]
             # A job that is alone in its group's cgroup need not have one of its own under the cpu controller.
-            alone = sum(each not in in_place for each in whole) == len(group.jobs) - len(in_place)
+            alone = sum(each not in in_place for each in whole) == inside
             cgroups = (group.own if alone and group.own and c not in in_place else c for c in whole)
             found[job] = tuple(dict.fromkeys(cgroups))
     return found
@@ -123,9 +124,10 @@ def step(
     """`fresh` tells whether `use` is a new reading."""
     top, cpus = host.layout.be, len(host.machine.cpus)
     assert top
+    tops = (top, *(parent for group in host.layout.be_groups() for parent in group.parents))
     shared, ordinary = dict[Cgroup, float](), set[Cgroup]()
     for key, weight in weights.items():
-        for cgroup in {top if is_within(c.path, top.path) else c for c in found[key].cgroups}:
+        for cgroup in {next((t for t in tops if is_within(c.path, t.path)), c) for c in found[key].cgroups}:
             shared[cgroup] = shared.get(cgroup, 0.0) + weight * (found[key].cores != ORDINARY)
             ordinary |= {cgroup} if found[key].cores == ORDINARY else set()
     # However many jobs have ordinary priority, together they count as one slice.
@@ -186,7 +188,7 @@ def _raise(host: HostState, cgroup: Cgroup, weight: float) -> Iterator[Want]:
 
 def _first(host: HostState, target: Target) -> Iterator[Want]:
     group = host.layout.groups[target.group]
-    inside = [cgroup for cgroup in target.cgroups if cgroup not in group.in_place]
+    inside = [cgroup for cgroup in target.cgroups if group.own and is_within(cgroup.path, group.own.path)]
     for cgroup in dict.fromkeys([group.own, *inside] if inside and group.own else ()):
         yield Want(cgroup, CPU_WEIGHT, _HIGHEST_WEIGHT, BOOST, overrides=True)
 

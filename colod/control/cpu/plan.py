@@ -13,7 +13,7 @@ from colod.core import shares
 from colod.core.readings.cpu import CpuUse
 from colod.model.codecs import Quota
 from colod.model.containers import engine_made
-from colod.model.layout import Cgroup, GroupLayout, HostState
+from colod.model.layout import Cgroup, GroupLayout, HostState, JobKind, is_within
 from colod.model.settings import CPU_MAX, CPUSET, Want
 
 # The last in line still gets this much, if the floor covers it for all: it too may hold a kernel lock.
@@ -79,7 +79,10 @@ def plan(
             quotas = shares.divide(supply - least * on_top, sharing, least)  # the top needs a quota too
         elif ordered or not on_top:
             quotas = shares.divide(supply, sharing, least)
-        outside = sum(quotas[unit.path] for group in groups for unit in group.in_place)
+        in_place = (
+            c.path for g in groups if g.in_place for c in held[g.name] if not is_within(c.path, top.path)
+        )
+        outside = sum(quotas[path] for path in in_place)
         # A set cannot be smaller than one CPU, nor leave room for units in place; a quota does both.
         if on_top and (choice is None or ceiling - outside < len(choice.cpus) - cpuset.TOLERANCE):
             quotas[top.path] = max(ceiling - outside, min(ceiling, least))
@@ -98,9 +101,17 @@ def takes_containers_on_v1(host: HostState, group: GroupLayout) -> bool:
 
 
 def carriers(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
-    """The cgroups that carry a group's quotas. On v1, only containers have one of their own inside the group's."""
+    """The cgroups that carry a group's quotas.
+
+    v1 refuses a quota above a parent's. So there, jobs that others give quotas to each carry their own.
+    """
+    whole = group.cgroups
+    if group.parents and host.machine.controllers.get("cpu") == 1:
+        children = (job.cgroup for job in group.jobs if job.kind is JobKind.CGROUP)
+        whole = (*(cgroup for cgroup in whole if cgroup not in group.parents), *children)
     # A container's cgroup is there before its engine lists it, and that is when it gets its --cpus.
-    others = any(not engine_made(job.cgroup.path) and job.cgroup not in group.in_place for job in group.jobs)
+    others = any(not engine_made(job.cgroup.path) and not group.is_in_place(job) for job in group.jobs)
     if others or not takes_containers_on_v1(host, group):
-        return group.cgroups
-    return tuple(dict.fromkeys((*group.in_place, *(job.cgroup for job in group.jobs))))
+        return whole
+    inside = (job.cgroup for job in group.jobs if not group.is_in_place(job))
+    return (*(cgroup for cgroup in whole if cgroup != group.own), *inside)

@@ -11,6 +11,7 @@ class Evicting(NamedTuple):
     """While this is not desired, no job stays frozen, and an eviction under way is called off."""
 
     memory_short: bool
+    held: frozenset[Job] = frozenset()  # the managed jobs that the slowdown budget holds
 
 
 class End(NamedTuple):

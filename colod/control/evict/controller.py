@@ -4,11 +4,12 @@ from typing import Any, NamedTuple
 
 from colod.config import Config
 from colod.config.evict import OnStarvation
-from colod.control.evict import cpu, memory
+from colod.control.evict import cpu, memory, slowdown
 from colod.control.evict.actions import Evicting, Thaw
 from colod.control.evict.cpu import Starving
 from colod.control.evict.memory import Shortage
 from colod.control.evict.starvation import action_for
+from colod.control.latency.controller import LatencyController
 from colod.control.memory.standing import guards
 from colod.core.controller import Controller, Decision, Inputs
 from colod.core.laws import remembered
@@ -25,6 +26,7 @@ _LOOKS_IN_WINDOW, _LOOK_LEAST, _LOOK_MOST = 10, 0.5, 5.0
 class EvictState(NamedTuple):
     memory: Shortage = Shortage()
     cpu: Starving = Starving()
+    held: slowdown.Held = {}
 
 
 @remembered
@@ -36,10 +38,12 @@ def _watches_cpu(host: HostState) -> bool:
 
 class EvictController(Controller[EvictState]):
     name = "evict"
+    applies_holds = True
 
     def cgroup_controllers(self, host: HostState) -> CgroupControllers:
         config = host.config
-        freezes = any(action_for(config, name) is OnStarvation.FREEZE for name in config.be_groups())
+        groups = config.be_groups().items()
+        freezes = any(g.manager.user or action_for(config, name) is OnStarvation.FREEZE for name, g in groups)
         needed = freezes and host.machine.cgroups == "v1" and config.evict.acts
         return CgroupControllers(be=frozenset({"freezer"} if needed else ()))
 
@@ -70,11 +74,14 @@ class EvictController(Controller[EvictState]):
                 state.cpu, inputs.host, snapshot.demand, evictions, promotions.keys() | snapshot.stopped_jobs
             )
         thaws = [Thaw(job, "it was promoted") for job in evictions.frozen if job in promotions]
+        holds = inputs.state_of(LatencyController).in_force(snapshot.time)
+        for_holds = slowdown.step(state.held, inputs.host, holds, evictions, snapshot.time)
         return Decision(
-            EvictState(for_memory.state, for_cpu.state),
-            [Evicting(memory_short=for_memory.state.need is not None)],
-            [*for_memory.actions, *for_cpu.actions, *thaws],
+            EvictState(for_memory.state, for_cpu.state, for_holds.state),
+            [Evicting(for_memory.state.need is not None, frozenset(for_holds.state))],
+            [*for_memory.actions, *for_cpu.actions, *for_holds.actions, *thaws],
             for_memory.notes,
+            wake=for_holds.wake,
         )
 
     def status(self, state: EvictState, host: HostState, snapshot: Snapshot) -> FeatureStatus:

@@ -53,7 +53,12 @@ def step(state: Shortage, inputs: Inputs, evictions: Evictions) -> Decision[Shor
     if evictions.sufficed and ended_at > state.asked_at:
         watch = replace(watch, over=False)  # another job goes only if the high mark is passed anew
     watch = needs.watch(watch, config, use)
-    need = needs.memory_need(watch, config, use, _pressure(inputs.host, memory, use), ended_at)
+    managed = any(g.jobs and config.groups[g.name].manager.user for g in inputs.host.layout.be_groups())
+    rising = managed and needs.soon_short(watch, config, use) > 0
+    pressure = _pressure(inputs.host, memory, use, rising)
+    need = needs.memory_need(watch, config, use, pressure, ended_at)
+    if need is None and rising:
+        need = needs.growth_need(watch, config, use, pressure)
     if need is None and use.time - ended_at > _REMEASURED_SECONDS:
         need = needs.limit_need(snapshot.deferred or ())
     if need is None or evictions.current or use.time <= ended_at:
@@ -67,10 +72,10 @@ def step(state: Shortage, inputs: Inputs, evictions: Evictions) -> Decision[Shor
     return _answer(replace(state, waiting=False), inputs, need, use, snapshot.jobs, evictions)
 
 
-def _pressure(host: HostState, memory: MemoryState, use: MemoryUse) -> Pressure:
+def _pressure(host: HostState, memory: MemoryState, use: MemoryUse, rising: bool) -> Pressure:
     jobs = memory.allowances
     stuck_for = None if jobs.due_since is None or jobs.stuck_since is None else use.time - jobs.stuck_since
-    near = use.available < use.share(100 - host.config.evict.low_percent)
+    near = rising or use.available < use.share(100 - host.config.evict.low_percent)
     service = protected_service(host, use) if near or jobs.line or memory.plan.strain.overrun else None
     return Pressure(service, jobs.paging.capacity, stuck_for, memory.plan.strain.overrun)
 
@@ -82,7 +87,10 @@ def _answer(
     groups = config.be_groups()
     running = {job: each for job, each in figures.jobs.items() if each.running and job.group in groups}
     coming: float = sum(running[job].memory for job in dying & running.keys())
-    if need.trigger is Trigger.WATERMARK and figures.time - evictions.ended_at < _LAG_SECONDS:
+    if (
+        need.trigger in (Trigger.WATERMARK, Trigger.GROWTH)
+        and figures.time - evictions.ended_at < _LAG_SECONDS
+    ):
         coming += min(state.freed, figures.per_cpu_free)
     if coming >= need.amount:
         return Decision(state)
@@ -108,6 +116,8 @@ def _answer(
         candidates = []  # no service would gain, and the room would go to the job that may not be ended
     need = replace(need, figures=need.figures | {"needed": int(need.amount)})
     victim = choose(candidates, need.amount - coming, None if need.least is None else need.least - coming)
+    if need.trigger.only_asks and not (victim and config.groups[victim.job.group].manager.user):
+        return Decision(state)  # the job whose turn it is can be ended in time once the mark is passed
     if victim is None:
         return _spare(state, need, use, _holders(config, use, figures))
     if need.trigger is Trigger.WATERMARK:

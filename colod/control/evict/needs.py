@@ -22,6 +22,9 @@ _GAP_SECONDS, _LEAST_SECONDS = 2.0, 0.2
 _OVERRUN_SHARE = 0.4
 # Work that is over a new `memory_limit` may stay, until it grows by this much more.
 _TOLERATED_GROWTH = 1.1
+# A manager is asked this long before the high mark would be passed, since its scheduler needs time to act.
+_LEAD_SECONDS = 3.0
+_NEAR_PERCENT = 25.0  # further below that mark, even a fast growth has most likely ended before it
 
 
 class Trigger(StrEnum):
@@ -32,6 +35,27 @@ class Trigger(StrEnum):
     CPU_STARVATION = "cpu_starvation"
     LIMIT = "limit"
     MANUAL = "manual"
+    GROWTH = "growth"
+    SLOWDOWN = "slowdown"
+
+    @property
+    def is_for_memory(self) -> bool:
+        return self not in (Trigger.CPU_STARVATION, Trigger.MANUAL, Trigger.SLOWDOWN)
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether only the end of the chosen job answers it."""
+        return self in (Trigger.MANUAL, Trigger.SLOWDOWN)
+
+    @property
+    def only_asks(self) -> bool:
+        """Whether the job stays unless its manager ends it."""
+        return self in (Trigger.GROWTH, Trigger.SLOWDOWN)
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether it gives way to a shortage of memory."""
+        return self in (Trigger.CPU_STARVATION, Trigger.SLOWDOWN)
 
 
 class Need(msgspec.Struct, frozen=True):
@@ -127,6 +151,24 @@ def memory_need(
         figures |= {"room": fits, "protected_cache": sample.protected_cache}
         return Need(Trigger.OVERRUN, reason, pressure.overrun, figures)
     return None
+
+
+def soon_short(state: Watch, config: Config, sample: MemoryUse) -> float:
+    """The bytes by which memory use will be over the high mark, if all but BE goes on growing as it does."""
+    above = used_percent(sample.usable, sample.available) - config.evict.high_percent
+    return sample.share(above) + state.growth * _LEAD_SECONDS
+
+
+def growth_need(state: Watch, config: Config, sample: MemoryUse, pressure: Pressure) -> Need | None:
+    short, used = soon_short(state, config, sample), used_percent(sample.usable, sample.available)
+    if not pressure.service or short <= pressure.pageable or used < config.evict.high_percent - _NEAR_PERCENT:
+        return None
+    reason = (
+        f"memory use is {used:.1f}% and growing by {size_text(state.growth)} a second, so it would soon pass "
+        f"the {config.evict.high_percent:g}% limit that protects service {pressure.service}"
+    )
+    figures = {"usable": sample.usable, "available": sample.available, "service": pressure.service}
+    return Need(Trigger.GROWTH, reason, short, figures, least=1.0)
 
 
 def limit_need(deferred: Iterable[Deferred]) -> Need | None:

@@ -33,7 +33,7 @@ class Holder(NamedTuple):
     cgroup: Cgroup
     group: str
     rank: int
-    occupied: bool  # its group has jobs
+    occupied: bool  # its group has jobs, or it is their manager's
     empty: bool = False  # none of them is in this cgroup
 
 
@@ -50,10 +50,11 @@ Limits = dict[Lane, float]
 @remembered
 def holders(host: HostState, survey: DiskSurvey) -> list[Holder]:
     return [
-        Holder(each, group.name, rank, bool(group.jobs), cgroup == group.own and not group.has_jobs_inside)
+        Holder(each, group.name, rank, occupied, cgroup == group.own and not group.has_jobs_inside)
         for group in host.layout.be_groups()
         for rank in [(group.priority or Priority.BATCH).rank]
-        for cgroup in group.cgroups
+        for cgroup in (*group.cgroups, *group.manager)
+        for occupied in [bool(group.jobs) or cgroup in group.manager]
         for each in _with_nested(cgroup, survey)
     ]
 
@@ -67,7 +68,7 @@ def protected(host: HostState, survey: DiskSurvey) -> list[Cgroup]:
     # A top-level cgroup that also holds BE says nothing about the rest, so its services are read one by one.
     mixed = {lineage(cgroup.path)[0] for cgroup in layout.be_tops()}
     services = [cgroup for cgroup in layout.service_tops() if lineage(cgroup.path)[0] in mixed]
-    return [Cgroup(path) for path in survey.tops if path not in mixed] + services
+    return [Cgroup(path) for path in survey.tops if lineage(path)[0] not in mixed] + services
 
 
 def _with_nested(cgroup: Cgroup, survey: DiskSurvey) -> list[Cgroup]:

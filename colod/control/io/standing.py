@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from colod.config import Priority
 from colod.core.readings.disks import DiskSurvey
-from colod.model.layout import Cgroup, HostState
+from colod.model.layout import Cgroup, HostState, lineage
 from colod.model.settings import IO_BFQ_WEIGHT, IO_COST, IO_LATENCY, IO_WEIGHT, Property, Want
 from colod.model.standing import Standing
 
@@ -23,7 +23,7 @@ def standing(host: HostState) -> Standing:
     ]
     weighted = any(disk.cost for disk in config.disks) if config.weights is None else config.weights
     settings = [s for s in (IO_WEIGHT, IO_BFQ_WEIGHT) if weighted and s.name not in host.machine.lacks]
-    counted = [cgroup for group in groups for cgroup in group.cgroups]
+    counted = [cgroup for group in groups for cgroup in (*group.cgroups, *group.manager)]
     if host.machine.controllers.get("io") == 1 or any(group.in_place for group in groups):
         counted += [cgroup for group in layout.service_groups() for cgroup in group.cgroups]
     return Standing(
@@ -42,6 +42,6 @@ def host_wide(host: HostState, survey: DiskSurvey) -> Iterator[Want]:
                 yield Want(Cgroup("/"), IO_COST.at(drive), 1, "io.disks.cost")
             if entry.latency_target and IO_LATENCY.name not in host.machine.lacks:
                 # The kernel throttles every sibling with a looser target, so all but BE need the same one.
-                for top in survey.tops:
+                for top in dict.fromkeys(lineage(path)[0] for path in survey.tops):
                     micros = round(entry.latency_target * 1e6)
                     yield Want(Cgroup(top), IO_LATENCY.at(drive), micros, "io.disks.latency_target")

@@ -73,7 +73,7 @@ class DiskSurvey(msgspec.Struct, frozen=True):
     disks: dict[str, Disk] = {}
     targets: dict[str, Target] = {}  # by the config's spelling
     unknown: dict[str, str] = {}  # the same, with the reason why it stands for nothing
-    tops: tuple[str, ...] = ()  # the top-level cgroups, but for colod's BE
+    tops: tuple[str, ...] = ()  # the largest cgroups that hold neither colod's BE nor a manager
     nested: dict[str, tuple[str, ...]] = {}  # on v1: the cgroups below each of a group's
     on_zfs: tuple[str, ...] = ()  # mounts whose requests are all sent by the kernel's own threads
 

@@ -55,7 +55,8 @@ _RIVALS = (
     _Rival(
         ("slurmd",),
         "puts its jobs in cgroups of its own",
-        "name no process of Slurm's in a match rule; select its unit instead",
+        "name no process or unit of Slurm's in a BE group; to make its jobs BE, give a group cgroups = "
+        '["/system.slice/*slurmstepd.scope/job_*"], or on cgroup v1 ["/slurm*/uid_*/job_*"]',
     ),
 )
 

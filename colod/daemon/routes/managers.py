@@ -1,6 +1,6 @@
 """The routes by which a BE group's manager takes charge of its jobs' eviction."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -25,6 +25,12 @@ class _Claim(_Group):
     seconds: Annotated[float, msgspec.Meta(ge=0)] | None = None
 
 
+class _Act(_Group):
+    notice: int
+    job: _Name
+    action: Literal["freeze", "kill"]
+
+
 class _Order(_Group):
     last: list[_Name]
 
@@ -43,9 +49,15 @@ def manager_routes(context: Context, reconciling: ReconcilerThread, evictions: E
             "group": name,
             "cgroup": group.own.path if group.own else None,
             "manager": host.config.groups[name].manager,
+            "cgroups": host.config.groups[name].cgroups,
             "on_starvation": action_for(host.config, name),
             "jobs": [
-                {"job": printable(job.name), "name": label_of(job), "last": job.name in last}
+                {
+                    "job": printable(job.name),
+                    "name": label_of(job),
+                    "last": job.name in last,
+                    "held": job in evictions.held,
+                }
                 for job in group.jobs
                 if context.cgroups.primary.populated(job.cgroup.path)
             ],
@@ -57,6 +69,13 @@ def manager_routes(context: Context, reconciling: ReconcilerThread, evictions: E
         body = request.json(_Claim)
         return {"seconds_left": handoff.claim(managed(request, body.group).name, body.notice, body.seconds)}
 
+    def act(request: Request) -> dict[str, Any]:
+        body = request.json(_Act)
+        jobs = [job for job in managed(request, body.group).jobs if job.name == body.job]
+        for job in jobs:
+            handoff.act(body.notice, job, body.action == "kill")
+        return {"found": bool(jobs)}
+
     def order(request: Request) -> dict[str, Any]:
         body = request.json(_Order)
         group = managed(request, body.group)
@@ -66,5 +85,6 @@ def manager_routes(context: Context, reconciling: ReconcilerThread, evictions: E
     return [
         Route("GET", "/v1/manager", view),
         Route("POST", "/v1/manager/claim", claim),
+        Route("POST", "/v1/manager/act", act),
         Route("POST", "/v1/manager/order", order),
     ]

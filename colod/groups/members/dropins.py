@@ -54,7 +54,7 @@ def _needs_slice(host: HostState, group: GroupLayout) -> bool:
 def _outside(host: HostState, group: GroupLayout) -> Iterator[str]:
     """The units that get less than their class promises until they run in their group's slice."""
     if group.own and group.own.unit and _needs_slice(host, group):
-        yield from (cgroup.unit or "" for cgroup in group.in_place)
+        yield from (cgroup.unit for cgroup in group.in_place if cgroup.unit)
         configs = host.config.ranked_groups()
         earlier = [
             each for _, config in configs[: list(dict(configs)).index(group.name)] for each in config.units

@@ -1,5 +1,6 @@
 """Makes jobs of the processes that a group's manager registers."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,6 +22,8 @@ _GATHER_ROUNDS = 10
 
 def label_of(job: Job) -> str | None:
     """What the manager called the job. It is part of the cgroup's name, so it outlasts colod."""
+    if job.kind is JobKind.CGROUP:
+        return job.name
     found = _LABELLED.search(job.name)
     return found[1] if found else None
 
@@ -66,6 +69,13 @@ class Registry:
         if job := next((job for job in group.jobs if is_within(place, job.cgroup.path)), None):
             return job
         self._admit(manager, found, place)
+        if own := next(
+            (path for path in self._jobs.origin_of(found.pid).values() if path.endswith(f"/{label}")), None
+        ):
+            raise DeniedError(
+                f"process {found.pid} already has the cgroup {own}, whose limits a move would lift",
+                f'add cgroups = ["{os.path.dirname(own)}/*"] to groups.{name}',
+            )
         job = self._jobs.start(group, JobKind.RUN, found, controllers, tag=label, label=label)
         self._gather(manager, job, place)
         return job

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -47,6 +48,16 @@ def _jobs(
             yield Job(name, group, driver.job_kind(name), cgroup)
 
 
+def _manager_units(group: Group, running: Mapping[str, Cgroup], claimed: list[str]) -> Iterator[Cgroup]:
+    """Adds them to what is `claimed`. One that a group names, even as SYSTEM, is that group's."""
+    if (pattern := group.manager.unit) and group.manager.share_ceilings:
+        for unit, cgroup in running.items():
+            fits = fnmatchcase(unit, pattern) and not unit.endswith(".slice")
+            if fits and not any(is_within(cgroup.path, path) for path in claimed):
+                claimed.append(cgroup.path)
+                yield cgroup
+
+
 class Surveyor:
     def __init__(
         self, driver: Driver, timers: Timers | None = None, listings: Listings | None = None
@@ -65,7 +76,7 @@ class Surveyor:
         adopted = {record.cgroup.path: record for record in driver.journal.all(AdoptionRecord)}
         running = (
             driver.units(self._listings)
-            if adopted or any(group.units or group.take_from for group in config.groups.values())
+            if adopted or any(g.units or g.take_from or g.manager.unit for g in config.groups.values())
             else {}
         )
         paths = {name: home.path for name, home in homes.items()}
@@ -80,7 +91,7 @@ class Surveyor:
         running = {unit: cgroup for unit, cgroup in running.items() if cgroup.path not in vacant}
         joined = {record.cgroup.unit or "": record.group for record in adopted.values()}
         tops = [driver.top(be).path for be in (True, False)]
-        claims, timed = claim_units(config, running, aliases, paths, self._vital(), timers, joined, tops)
+        claims, timed = claim_units(config, running, aliases, paths, self.vital(), timers, joined, tops)
         # What a group above BE names is never held as BE, whatever its slice.
         passed_over = vacant | {
             unit.path
@@ -88,7 +99,7 @@ class Surveyor:
             for unit in units
             if config.groups[name].qos is not Qos.BE and is_within(unit.path, tops[0])
         }
-        groups = {}
+        groups, claimed = {}, [*tops, *(unit.path for units in claims.in_place.values() for unit in units)]
         for name, group in config.groups.items():
             own = self._seen(homes[name]) if name in homes else None
             units = claims.in_place[name]
@@ -116,6 +127,7 @@ class Surveyor:
                 tuple(timed.dormant[name]),
                 tuple(timed.timers[name]),
                 tuple(claims.misplaced[name]),
+                manager=tuple(_manager_units(group, running, claimed)),
             )
         classes = {home.be for home in homes.values()}
         be, ls = (self._seen(driver.top(be)) if be in classes else None for be in (True, False))
@@ -124,7 +136,8 @@ class Surveyor:
     def _seen(self, cgroup: Cgroup) -> Cgroup:
         return msgspec.structs.replace(cgroup, inode=self._listings.inode(cgroup.path))
 
-    def _vital(self) -> list[str]:
+    def vital(self) -> list[str]:
+        """The cgroups of systemd and of colod itself."""
         cgroups, paths = self._driver.cgroups, []
         for pid in (1, os.getpid()):
             with suppress(OSError, KeyError):

@@ -7,6 +7,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.disks.devices import Devices
 from colod.host.kernel import files
 from colod.host.reader import Reader, Request
+from colod.model.layout import lineage
 from colod.model.status import Problem
 
 # Stacking shows in /proc/partitions and a journal in /proc/fs/jbd2. Other changes wait this long.
@@ -42,11 +43,10 @@ class DiskSurveyReader(Reader[DiskSurvey]):
             except ColodError as error:
                 unknown[device] = str(error)
         tree, layout = self._cgroups.tree("io"), host.layout
-        tops = (
-            {f"/{name}" for name in tree.children("/")} - {c.path for c in layout.be_tops()}
-            if tree
-            else set()
-        )
+        managers = {unit.path for group in layout.be_groups() for unit in group.manager}
+        above = {"", *(level for path in managers for level in lineage(path)[:-1])}
+        tops = {f"{level}/{name}" for level in above if tree for name in tree.children(level or "/")}
+        tops -= {*above, *managers, *(c.path for c in layout.be_tops())}
         nested = {
             cgroup.path: tuple(tree.walk(cgroup.path))[:-1]
             for group in (*layout.be_groups(), *layout.service_groups())

@@ -129,7 +129,7 @@ class SuspectsReader(Reader[tuple[Suspect, ...]]):
                 if cpu and cpu.has(job.cgroup.path, "cpu.shares" if cpu.v1 else "cpu.max")
                 else None
             )
-            if own_cpu or job.cgroup in group.in_place:
+            if own_cpu or group.is_in_place(job):
                 iops = {
                     key: rate
                     for key, rate in tracked.iops.items()

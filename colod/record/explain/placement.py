@@ -79,6 +79,9 @@ class Placement:
             return [Why(None, f"{os.path.basename(job.part_of)} started it, through a login session")]
         if job.kind is JobKind.MATCH:
             return [self._match(config, job, subject), *self._origin(job)]
+        if job.kind is JobKind.CGROUP:
+            key = f"groups.{group.name}.cgroups"
+            return [Why(key, f"{key} names {job.cgroup.path}, which is managed where it is")]
         if job.kind is JobKind.RUN and (label := label_of(job)):
             key = f"groups.{group.name}.manager"
             return [Why(key, f"{key} registered its job, as {label}"), *self._origin(job)]
@@ -182,6 +185,8 @@ def _selectors(name: str, group: Group) -> Iterator[Why]:
         for index, entry in enumerate(getattr(group, field)):
             key, verb = f"groups.{name}.{field}[{index}]", "leaves out" if field == "exclude" else "takes"
             yield Why(key, f"it {verb} {key} = {json.dumps(entry) if field == 'units' else _spelled(entry)}")
+    if group.cgroups:
+        yield Why(f"groups.{name}.cgroups", f"it takes the cgroups {', '.join(group.cgroups)}")
     if group.manager.user:
         yield Why(
             f"groups.{name}.manager", f"it takes the jobs that its manager, {group.manager.user}, registers"

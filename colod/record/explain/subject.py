@@ -80,7 +80,7 @@ def _with_container(subject: Subject, containers: Sequence[Container]) -> Subjec
 
 def paths_in_use(group: GroupLayout) -> tuple[str, ...]:
     """Where all of a group's jobs are in place, its own cgroup is empty, and its limits bind nothing."""
-    in_place_only = group.jobs and len(group.jobs) == len(group.in_place)
+    in_place_only = group.jobs and not group.has_jobs_inside
     return tuple(cgroup.path for cgroup in (group.in_place if in_place_only else group.cgroups))
 
 

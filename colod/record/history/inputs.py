@@ -124,7 +124,7 @@ def _jobs(at: float, resource: str, sizes: Iterable[JobSize]) -> Row:
 
 
 def _evictions(at: float, view: View, last: View) -> Iterator[Row]:
-    snapshot, (memory, cpu) = view.snapshot, view.state_of(EvictController)
+    snapshot, (memory, cpu, _) = view.snapshot, view.state_of(EvictController)
     if memory.need and Source.MEMORY in snapshot.fresh:
         yield records.Need(at, str(memory.need.trigger), None)
     if (demand := snapshot.demand) and Source.DEMAND in snapshot.fresh:

@@ -176,7 +176,7 @@ class Player:
         for ceiling in (each for name in view.stepped for each in view.outcomes[name].ceilings):
             if ceiling.name is None and (track := self._stage.tracks.get((ceiling.resource, None))):
                 track.replayed(self._stage.origin + at, ceiling.value)
-        memory, cpu = view.state_of(EvictController)
+        memory, cpu, _ = view.state_of(EvictController)
         for source, need in ((Source.MEMORY, memory.need), (Source.DEMAND, cpu.need)):
             if need and source in fresh:
                 self._spells.replayed(at, need.trigger, None)
