@@ -148,6 +148,8 @@ def _raise_unless_ok(base: str, reply: _Reply) -> None:
     text = re.sub(r"<[^>]*>", " ", reply.body[:4096].decode(errors="replace"))
     said = re.search(r'"message" *: *"([^"]*)|MESSAGE: *(.*)', text)
     excerpt = " ".join((said[1] or said[2] or "" if said else text).split())[:_EXCERPT]
+    if "does not have privilege" in text:  # ACLs' refusals come as errors of the server's own
+        raise ForbiddenError(f"{base} refused: {excerpt}")
     if reply.status in (401, 403):
         hint = "check user, or principal and keytab, in the bridge's config"
         raise ForbiddenError(f"{base} refused the login ({reply.status}): {excerpt}", hint)

@@ -54,7 +54,8 @@ def test_each_child_of_a_named_cgroup_is_a_job_that_keeps_its_limits(colod):
     assert kernel.cgroup_of(spinner.pid, "cpu") == kernel.cgroup_of(spinner.pid) == f"{top}/job_1"
     assert "cgroups names" in colod.ctl("explain", str(spinner.pid)).stdout
     assert "no cgroup with a process matches /nowhere/*" in colod.group("farm")["notes"]
-    assert {feature["state"] for feature in colod.status()["features"].values()} <= {"active", "off", "idle"}
+    degraded = {name for name, each in colod.status()["features"].items() if each["state"] == "degraded"}
+    assert degraded == (set() if kernel.V2 else {"memory"})  # v1 cannot protect the services' memory
     start_job(colod, f"{top}/job_3", ["true"]).wait()  # v1 would refuse its limit under a lower one
 
     assert colod.ctl("evict", "job_2").returncode == 0 and hog.process.wait() == -signal.SIGTERM

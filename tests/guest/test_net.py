@@ -3,6 +3,7 @@
 import re
 import shlex
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -93,6 +94,22 @@ def test_jobs_and_units_are_shaped_and_marked_on_a_vlan_over_a_bond(network, col
     assert network.host.state() == before
     assert not list(kernel.mount("net_cls").glob(f"{colod.prefix}_net*"))
     is_free(RATE, uploads[1])
+
+
+@pytest.mark.guests(full=["v2", "v1"])
+def test_a_managers_own_traffic_is_shaped_while_its_small_messages_pass(network, colod, units, traffic):
+    network.connect()
+    network.host.tc(f"qdisc add dev eth0 {SLOW}")
+    colod.start(net(RATE) + 'manager = { user = "root", unit = "agent*", share_ceilings = false }')
+    shuffle = traffic.job(as_unit(network, units, "agent.service"))
+    is_free(RATE, shuffle)
+    colod.reload(net(RATE) + 'manager = { user = "root", unit = "agent*" }')
+    obeys(RATE, shuffle)
+    beats = colod.folder / "beats"
+    knock = f"for n in $(seq 20); do (: </dev/tcp/{PEER}/9) 2>/dev/null; echo $EPOCHREALTIME; done >{beats}"
+    as_unit(network, units, "agent-beat.service")(["/bin/bash", "-c", knock])
+    times = until(lambda: len(found := beats.read_text().split()) == 20 and list(map(float, found)))
+    assert max(b - a for a, b in pairwise(times)) < 1  # a lost packet would be sent again only then
 
 
 @pytest.mark.full
