@@ -273,7 +273,7 @@ paths:
   /v1/manager/act:
     post:
       operationId: actOnJob
-      summary: Freeze or kill a job while a notice is open; for the group's manager and root
+      summary: Freeze or kill one of the manager's named jobs during a claimed notice; for the group's manager and root
       requestBody:
         required: true
         content:
@@ -289,7 +289,7 @@ paths:
                 action: { enum: [freeze, kill], description: A freeze lasts until the notice closes. }
       responses:
         "200":
-          description: Whether the group had that job
+          description: Whether the group had such a job
           content:
             application/json:
               schema:

@@ -7,7 +7,7 @@ from colod.config import Config, Group
 from colod.core.controller import Controller
 from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
 from colod.model.codecs import Quota
-from colod.model.layout import HostState, Machine
+from colod.model.layout import Cgroup, GroupLayout, HostState, Machine
 from colod.model.settings import (
     CPU_MAX,
     MEMORY_AND_SWAP_MAX,
@@ -38,6 +38,12 @@ def _limits(config: Config, group: Group, machine: Machine) -> Iterator[tuple[st
         yield "tasks_limit", PIDS_MAX, group.tasks_limit
 
 
+def _limited(host: HostState, group: GroupLayout, setting: Setting[Any]) -> tuple[Cgroup, ...]:
+    """Under a quota on v1, another scheduler could not give a job a higher one, and would fail to start it."""
+    on_v1 = setting is CPU_MAX and host.machine.controllers.get("cpu") == 1
+    return group.with_children if on_v1 and group.parents else group.cgroups
+
+
 class LimitsController(Controller[None]):
     name = "limits"
 
@@ -54,7 +60,7 @@ class LimitsController(Controller[None]):
                 Want(cgroup, setting, value, f"groups.{group.name}.{key}")
                 for group in host.layout.be_groups()
                 for key, setting, value in _limits(host.config, host.config.groups[group.name], host.machine)
-                for cgroup in group.cgroups
+                for cgroup in _limited(host, group, setting)
             )
         )
 
@@ -77,11 +83,17 @@ class LimitsController(Controller[None]):
             in_force = [key for key, _, _ in _limits(config, group, host.machine)]
             count += bool(in_force)
             layout = host.layout.groups.get(name)
-            if in_force and layout and layout.own and len(layout.occupied) > 1:
+            split = layout and "cpu_limit" in in_force and _limited(host, layout, CPU_MAX) != layout.cgroups
+            if (
+                in_force
+                and layout
+                and layout.own
+                and (len(layout.occupied) > 1 or (split and len(layout.jobs) > 1))
+            ):
                 reason = f"each of group {name}'s jobs in place gets the whole of the group's limits"
                 remedy = f"give them a drop-in with [Service] Slice={layout.own.unit}, so that they share one"
                 if layout.parents:
-                    remedy = "give each of the scheduler's cgroups a group of its own"
+                    remedy = "set such limits in the scheduler that makes their cgroups"
                 elif any(job.container for job in layout.jobs):
                     remedy = "start them in the group's cgroup, as its notes say, so that they share one"
                 return FeatureStatus(State.DEGRADED, reason, remedy)

@@ -197,7 +197,7 @@ class ReconcilerThread:
         if self._context.dry_run:
             raise ColodError("this colod is a dry run, and moves no process")
         try:
-            if self._is_new_in_place(name, found):
+            if self._is_new_in_place(name, found, uid):
                 self._pass()
             registry = Registry(self._jobs, self.reconciler.host, self.uids)
             job = registry.register(name, found, label, uid, self.reconciler.controllers.be)
@@ -207,9 +207,11 @@ class ReconcilerThread:
             self._pass()
         return job
 
-    def _is_new_in_place(self, name: str, found: process.Process) -> bool:
+    def _is_new_in_place(self, name: str, found: process.Process, uid: int) -> bool:
         """Whether the process is in one of the group's `cgroups` that no pass has seen yet."""
         if not ((group := self._config.groups.get(name)) and group.cgroups):
+            return False
+        if uid not in (0, self.uids.get(group.manager.user or ""), *process.uids(found.pid)):
             return False
         known = {job.cgroup.path for job in self.reconciler.host.layout.groups[name].jobs}
         places = self._context.cgroups.locate(found.pid).values()

@@ -70,6 +70,12 @@ class GroupLayout(msgspec.Struct, frozen=True):
             return not all(map(self.is_in_place, self.jobs))
         return len(self.jobs) > len(self.in_place)
 
+    @property
+    def with_children(self) -> tuple[Cgroup, ...]:
+        """`cgroups`, with each of the `parents` replaced by its jobs."""
+        children = (job.cgroup for job in self.jobs if job.kind is JobKind.CGROUP)
+        return (*(cgroup for cgroup in self.cgroups if cgroup not in self.parents), *children)
+
     def is_in_place(self, job: Job) -> bool:
         return job.kind is JobKind.CGROUP or job.cgroup in self.in_place
 

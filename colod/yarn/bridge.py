@@ -32,7 +32,9 @@ class Bridge:
         self._link = Link(settings.socket, settings.group)
         self._containers = Containers(cluster.resourcemanager)
         self._floor = Floor(settings, cluster.resourcemanager)
-        self._preemption = Preemption(settings, cluster.resourcemanager, self._link, self._containers)
+        self._preemption = Preemption(
+            settings, cluster.resourcemanager, self._link, self._containers, self._floor
+        )
         self._colod = Retry("follow colod", _LOCAL_RETRY_SECONDS)
         self._watching = Retry("watch the NodeManager", _LOCAL_RETRY_SECONDS)
         self._sizing = Retry("size the node")
@@ -101,12 +103,12 @@ class Bridge:
 
     def _wanted(self, current: Size) -> tuple[Size, str]:
         """Without a group to put containers in, colod's capacity is no more use than none."""
-        offer, patience, nothing = self._link.offer, self._settings.away_after, Size(0, 0)
+        offer, patience = self._link.offer, self._settings.away_after
         if offer is None or self._view is None:
             if time.monotonic() - self._seen_at < patience:
                 return current, "that is its floor"
-            return nothing, f"colod has been away for over {patience:g} s"
-        size = sizing.target(self._settings, offer, nothing, self._cluster.mb_per_vcore)
+            return Size(0, 0), f"colod has been away for over {patience:g} s"
+        size = sizing.target(self._settings, offer, self._cluster.mb_per_vcore)
         spare = f"{offer.cpu:.2f} cores and {offer.memory // sizing.MB} MB are spare"
         why = "the host is hot" if offer.hot else spare
         for job in self._view.jobs:

@@ -96,7 +96,7 @@ def _scheduler(settings: Settings, site: Site) -> Iterator[Finding]:
         )
         lines = _property("yarn.scheduler.capacity.resource-calculator", _DOMINANT)
         yield Finding(WARNING, text, _QUEUES, lines)
-    if (own := site.own_size()).at_least(STOCK) != own and not settings.min_memory:
+    if (own := site.own_size()).at_least(STOCK) != own:
         text = (
             f"a NodeManager that restarts offers {own} until the next poll, too little for a stock Spark job"
         )

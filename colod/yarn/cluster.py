@@ -16,6 +16,7 @@ from colod.yarn.web import Web
 class Scheduler(NamedTuple):
     fair: bool
     minimum: Size  # a NodeManager that registers with less is shut down
+    counts_vcores: bool
     minimum_known: bool = True  # if not, it is `min_memory`, or the size that the NodeManager starts with
     # A NodeManager that restarts has its own size again, and FairScheduler would mark what did not fit in that.
     most_memory: int | None = None
@@ -34,6 +35,7 @@ class Cluster:
             sizing.floor(settings, site.minimum()) if settings.min_memory else own.at_least(site.minimum())
         )
         self._own_memory = None if site.sizes_itself() else own.memory
+        self._counts_vcores = site.counts_vcores()
         self._cgroup = site.cgroup()
 
     def require_cgroup(self, group: str, named: list[str]) -> None:
@@ -60,4 +62,10 @@ class Cluster:
         known = reported is not None or all(texts[0].isdecimal() for texts in own)
         least = reported or (self._stated if known else self._guessed)
         fair = name.startswith("fair")
-        return Scheduler(fair, stated.at_least(least), known, self._own_memory if fair else None)
+        return Scheduler(
+            fair,
+            stated.at_least(least),
+            fair or self._counts_vcores,
+            known,
+            self._own_memory if fair else None,
+        )

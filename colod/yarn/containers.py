@@ -10,6 +10,7 @@ class Containers:
     def __init__(self, manager: ResourceManager) -> None:
         self.running: dict[str, Size] = {}
         self.known: set[str] = set()  # also those that are starting or being ended
+        self.ending: set[str] = set()
         self._manager = manager
         self._masters: dict[str, frozenset[str] | None] = {}  # by attempt
         self._started: dict[str, int] = {}
@@ -17,6 +18,7 @@ class Containers:
     def take(self, listed: Collection[Container]) -> None:
         self.running = {each.id: each.size for each in listed if each.state == "RUNNING"}
         self.known = {each.id for each in listed if each.state != "DONE"}
+        self.ending = {each.id for each in listed if each.state == "KILLING"}
 
     def learn(self) -> None:
         """Asks the ResourceManager about each new container."""

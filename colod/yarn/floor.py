@@ -36,7 +36,7 @@ class Floor:
 
     def largest_request(self) -> Size:
         settings = self._settings
-        largest = Size(0, 0) if settings.min_memory else STOCK
+        largest = STOCK
         for size in self._seen:
             largest = largest.at_least(size)
         return largest.at_most(
@@ -51,6 +51,12 @@ class Floor:
         low = [r for r in (0, 1) if asked and max(asked[r], self._asked[r]) < largest[r]]
         relieved = self._relieved(name, current, largest, low)
         return Size(*(least[r] if r in relieved else largest[r] for r in (0, 1)))
+
+    def lowest(self, name: str, minimum: Size) -> Size:
+        """For a preemption, after which the node should have no room for the same container."""
+        least = self._asked = sizing.floor(self._settings, minimum)
+        self._listed_at = -math.inf
+        return self.of(name, self.largest_request().at_least(least), least, minimum)
 
     def _relieved(self, name: str, current: Size, largest: Size, resources: list[int]) -> set[int]:
         """The resources of which another node has enough, and more than this one. Names decide a tie."""

@@ -122,9 +122,12 @@ class Link:
         with suppress(ColodError):  # it has closed meanwhile
             self._call("/v1/manager/claim", dict, {"notice": notice, "seconds": seconds})
 
-    def act(self, notice: int, job: str, action: str) -> None:
-        with suppress(ColodError):  # the same
+    def act(self, notice: int, job: str, action: str) -> bool:
+        """False if the notice has closed."""
+        with suppress(ColodError):
             self._call("/v1/manager/act", dict, {"notice": notice, "job": job, "action": action})
+            return True
+        return False
 
     def listen(self) -> None:
         threading.Thread(target=self._follow, name="stream", daemon=True).start()

@@ -29,6 +29,7 @@ class Resizer:
         self.floor = scheduler.minimum  # the bridge raises it
         self.most_memory = scheduler.most_memory
         self._fair = scheduler.fair
+        self._counts_vcores = scheduler.counts_vcores
         self._manager = manager
         # An earlier bridge may have died with a deadline armed.
         self._disarmed_at = -math.inf
@@ -42,6 +43,12 @@ class Resizer:
         if node.state not in ("RUNNING", "UNHEALTHY"):
             raise ColodError(f"the node {self.name} is {node.state}, so its size is left to YARN")
         return node
+
+    def floor_holds(self, used: Size) -> bool:
+        """Whether even the floor has room for all of that."""
+        return used.memory <= self.floor.memory and (
+            used.vcores <= self.floor.vcores or not self._counts_vcores
+        )
 
     def nearest(self, node: Node, size: Size) -> Size:
         """What `resize` would make of the size."""

@@ -8,13 +8,14 @@ import structlog
 
 from colod.yarn.config import Settings
 from colod.yarn.containers import Containers
+from colod.yarn.floor import Floor
 from colod.yarn.hadoop import Node, ResourceManager
 from colod.yarn.link import Link, Notice
 from colod.yarn.node import Resizer
 from colod.yarn.sizing import Size
 
-# No service is short of anything, so these are never worth an ApplicationMaster.
-_FOR_THE_JOB = ("cpu_starvation", "slowdown")
+# No service is short of anything yet, so these are never worth an ApplicationMaster.
+_CAN_WAIT = ("cpu_starvation", "slowdown", "growth")
 # To move a container, others that have together run this many times as long may be lost with it.
 _MOST_LOST = 2.0
 
@@ -23,12 +24,13 @@ log = structlog.get_logger()
 
 class Preemption:
     def __init__(
-        self, settings: Settings, manager: ResourceManager, link: Link, containers: Containers
+        self, settings: Settings, manager: ResourceManager, link: Link, containers: Containers, floor: Floor
     ) -> None:
         self._settings = settings
         self._manager = manager
         self._link = link
         self._containers = containers
+        self._floor = floor
         self._held: tuple[float, Size] = (-math.inf, Size(0, 0))  # until when, and to what
         self._noticed: tuple[int, set[str]] = (0, set())  # the containers that ran during a notice
 
@@ -48,7 +50,7 @@ class Preemption:
         first = self._noticed[0] != notice.id
         self._noticed = notice.id, running | (set() if first else self._noticed[1])
         # The NodeManager is ending these, and on cgroup v1 a frozen one would not die.
-        for container in (self._noticed[1] - running) & jobs.keys():
+        for container in containers.ending & jobs.keys():
             self._link.act(notice.id, jobs[container], "kill")
         victim = next((name for name, job in jobs.items() if job == notice.job), None)
         if victim is None or victim not in self._noticed[1]:
@@ -61,6 +63,7 @@ class Preemption:
             return
         if not notice.exact and node.num_containers < len(self._noticed[1]):
             return
+        resizer.floor = self._floor.lowest(resizer.name, resizer.minimum)
         if why := self._obstacle(notice, victim, node, resizer):
             self._hand_back(notice, why)
         else:
@@ -74,16 +77,16 @@ class Preemption:
         """
         order = [each for each in self._containers.in_order() if each in jobs]
         spared = list(filter(self._containers.is_spared, order))
-        if node.num_containers <= len(spared) or spared == order:
-            for container in spared:
-                self._link.act(notice.id, jobs[container], "freeze")
+        at_stake = spared if node.num_containers <= len(spared) or spared == order else []
+        if not all(self._link.act(notice.id, jobs[each], "freeze") for each in at_stake):
+            return
         self._held = time.monotonic() + self._settings.hold, node.used
         left = resizer.preempt_one(node)
         self._held = time.monotonic() + max(self._settings.hold, self._settings.poll), left.used
-        resizer.resize(left, left.used.at_most(node.size).at_least(resizer.floor))
-        log.info(f"had the ResourceManager preempt a container: {notice.reason}")
         if taken := next((each for each in order if self._manager.started(each) is None), None):
             self._link.act(notice.id, jobs[taken], "kill")
+        resizer.resize(left, left.used.at_most(node.size).at_least(resizer.floor))
+        log.info(f"had the ResourceManager preempt a container: {notice.reason}")
 
     def _obstacle(self, notice: Notice, victim: str, node: Node, resizer: Resizer) -> str | None:
         containers = self._containers
@@ -92,11 +95,11 @@ class Preemption:
             return "the node cannot be made smaller than the scheduler's minimum allocation"
         if any(map(containers.is_spared, ahead)):
             return "YARN would take another application's ApplicationMaster before this one"
-        if notice.trigger not in _FOR_THE_JOB:
+        if notice.trigger not in _CAN_WAIT:
             return None
         if all(map(containers.is_spared, [victim] if notice.exact else containers.running)):
-            return "an ApplicationMaster is preempted only for memory"
-        if node.used.memory <= resizer.floor.memory:
+            return "an ApplicationMaster is preempted only when memory is short"
+        if resizer.floor_holds(node.used):
             return "the node is at its floor, so another container would take the place"
         return self._against_move(victim, ahead, node.id) if notice.trigger == "slowdown" else None
 

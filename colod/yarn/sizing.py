@@ -37,15 +37,15 @@ def floor(settings: Settings, minimum: Size) -> Size:
     return minimum.at_least(Size(math.ceil((settings.min_memory or 0) / MB), settings.min_vcores or 0))
 
 
-def target(settings: Settings, offer: Offer, least: Size, mb_per_vcore: float | None) -> Size:
+def target(settings: Settings, offer: Offer, mb_per_vcore: float | None) -> Size:
     """`mb_per_vcore` lets spare CPU bind a scheduler that counts only memory."""
     if offer.hot:
-        return least
+        return Size(0, 0)
     size = Size(offer.memory // MB, int(offer.cpu * settings.vcores_per_cpu + 1e-6))
     size = size.at_most(Size((settings.max_memory or offer.memory) // MB, settings.max_vcores or size.vcores))
     if mb_per_vcore:
         size = size.at_most(Size(int(size.vcores * mb_per_vcore), size.vcores))
-    return size.at_least(least)
+    return size
 
 
 def without_excess(wanted: Size, used: Size, least: Size) -> Size:

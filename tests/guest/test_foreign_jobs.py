@@ -1,6 +1,7 @@
 """Jobs in another scheduler's cgroups, and a manager's own use of the disk."""
 
 import math
+import os
 import signal
 from pathlib import Path
 
@@ -94,3 +95,18 @@ def test_a_managers_own_reads_count_as_its_groups(colod, units, guest):
     assert kernel.effective_quota(agent) == math.inf and not colod.group("farm")["jobs"]
     colod.stop()
     settles(lambda: reads() > 150)
+
+
+@pytest.mark.guests(full=["v1"])
+def test_a_job_that_leaves_its_units_cgroups_on_v1_keeps_the_units_memory_limit(colod, units):
+    top = f"/{colod.prefix}_farm"
+    colod.start(CONFIG + f'cgroups = ["{top}/*"]')
+    kernel.directory("cpu", f"{top}/job").mkdir(parents=True)
+    pid = units.start("agent.service", "/bin/sh -c 'sleep 1000 & wait'", "MemoryMax=100M")
+    child = int(until(Path(f"/proc/{pid}/task/{pid}/children").read_text))
+    (kernel.directory("cpu", f"{top}/job") / "cgroup.procs").write_text(str(child))
+    try:
+        until(lambda: kernel.cgroup_of(child, "memory") == f"{top}/job")
+        holds(lambda: kernel.memory_limit(top) == 100 * MIB)
+    finally:
+        os.kill(child, signal.SIGKILL)

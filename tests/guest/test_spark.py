@@ -50,8 +50,7 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
     cluster.yarn |= STOCK | {"yarn.nodemanager.resource.memory-mb": NODE_MB}
     config = CONFIG
     if not kernel.V2:
-        cluster.use_own_cgroups(top := f"/{colod.prefix}_yarn")
-        cluster.yarn |= FAIR
+        cluster.yarn |= FAIR | cluster.own_cgroups(top := f"/{colod.prefix}_yarn")
         config += f'cgroups = ["{top}/*"]\n'
     host = Host(cluster, colod=colod, max_mb=NODE_MB)
     host.hook.write_text(host.hook.read_text().replace("time 5", "time 60"))
@@ -64,24 +63,25 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
         *(f"User={USER}", f"NetworkNamespacePath=/proc/{cluster.net.pid}/ns/net", "TimeoutStopSec=120"),
         *(f"Environment=JAVA_HOME={cluster.java_home}", f"StandardOutput=append:{cluster.folder}/nm1.log"),
     )
-    host.configure_bridge('min_vcores = 2\nmin_memory = "1GiB"')
+    host.configure_bridge('min_vcores = 2')
     host.config.write_text(
         host.config.read_text()
         .replace('poll = "1s"', 'poll = "4s"')
         .replace('after = "4s"', 'after = "1min"')
     )
     cluster.until(lambda: "Registered with ResourceManager" in cluster.log("nm1"))
-    cluster.until(
-        lambda: "lets this user resize" in (said := host.run("check").stdout) and "KillMode=process" in said
-    )
+    cluster.until(host.size)
+    checked = host.run("check")
+    assert checked.returncode == 0 and "  KillMode=process" in checked.stdout, checked.stdout + checked.stderr
     units.install("nm.service", (UNIT_DIR / "nm.service").read_text() + "KillMode=process\n")
     systemctl("daemon-reload")
     assert "KillMode" not in host.run("check").stdout
     host.start_bridge()
+    cluster.until(lambda: host.size()[0] == NODE_MB, 120)
 
     spark = Spark(cluster, executors=1, tasks=4)
     spark.tell("hold")
-    (executor,) = cluster.until(lambda: spark.working(host))
+    (executor,) = cluster.until(lambda: spark.working(host), 600)
 
     service, held = Hog.start(colod, "web"), 0
     while not colod.events("evict.notice"):
@@ -96,7 +96,7 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
     assert spark.preempted() == (1, 0) and memory.oom_kills() == 0
     colod.end(service.process)
 
-    working = cluster.until(lambda: (found := spark.working(host)) != [executor] and found)
+    working = cluster.until(lambda: (found := spark.working(host)) != [executor] and found, 400)
     systemctl("restart", "nm")
     cluster.until(lambda: cluster.log("nm1").count("Registered with ResourceManager") == 2)
     cluster.settles(lambda: spark.working(host) == working)

@@ -108,7 +108,9 @@ def test_a_manager_registers_only_its_own_and_holds_up_an_eviction_only_so_long(
     job = ask(colod, "jobs", group="yarn", pid=family.pid, name="first_1")
     assert ask(colod, "jobs", group="yarn", pid=family.pid, name="again") == job
     assert kernel.cgroup_of(child) == kernel.cgroup_of(family.pid) == job["cgroup"]
-    assert ask(colod, "manager?group=yarn")["jobs"] == [{"job": job["job"], "name": "first_1", "last": False}]
+    assert ask(colod, "manager?group=yarn")["jobs"] == [
+        {"job": job["job"], "name": "first_1", "last": False, "held": False}
+    ]
 
     # The manager ends the job itself.
     colod.post("evictions", job=job["job"])
@@ -143,3 +145,25 @@ def test_a_manager_registers_only_its_own_and_holds_up_an_eviction_only_so_long(
     assert claim(seconds=0)["job"] == named != master_job
     until(lambda: any("kill_starved" in event["message"] for event in colod.events("evict.kept")))
     assert len(colod.get("manager?group=yarn")["jobs"]) == 2 and master.poll() is None
+
+
+def test_a_manager_can_freeze_and_kill_its_own_jobs_only_during_a_notice_that_it_has_claimed(colod):
+    colod.start(BASE + '[groups.yarn]\nqos = "BE"\nmanager = { user = "nobody", max_delay = "10min" }\n')
+    victim, other, nameless = (colod.spawn(SLEEP, user=NOBODY) for _ in range(3))
+    jobs = {each: ask(colod, "jobs", group="yarn", pid=each.pid, name="a") for each in (victim, other)}
+    jobs[nameless] = ask(colod, "jobs", group="yarn", pid=nameless.pid)
+    events = kernel.directory("", jobs[other]["cgroup"]) / "cgroup.events"
+
+    def act(process, action):
+        return ask(colod, "manager/act", group="yarn", notice=notice, job=jobs[process]["job"], action=action)
+
+    colod.post("evictions", job=jobs[victim]["job"])
+    notice = until(lambda: colod.get("manager?group=yarn")["notice"])["id"]
+    assert "is not claimed" in act(other, "kill")["error"]
+    ask(colod, "manager/claim", group="yarn", notice=notice)
+    assert act(nameless, "kill") == {"found": False} and act(other, "freeze") == {"found": True}
+    until(lambda: "frozen 1" in events.read_text())
+    act(victim, "kill")
+    assert victim.wait(30) == -signal.SIGKILL
+    until(lambda: "frozen 0" in events.read_text())
+    assert "is not open" in act(other, "kill")["error"] and other.poll() is nameless.poll() is None

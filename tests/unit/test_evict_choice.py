@@ -94,6 +94,18 @@ def test_eviction_runs_from_the_high_mark_down_to_the_low_one():
     assert [need and round(need.amount) for need in found] == [None, 45, 30, None, None]
 
 
+@pytest.mark.parametrize(
+    ("available", "asked"),
+    [((200, 150), True), ((200, 190), False), ((900, 500), False), ((150, 150), False)],
+)
+def test_a_manager_is_asked_when_the_high_mark_is_seconds_away(available, asked):
+    state = Watch()
+    for second, each in enumerate(available):
+        state = needs.watch(state, Config(), sample := MemoryUse(second, 1000, each))
+    assert bool(needs.growth_need(state, Config(), sample, Pressure("web"))) == asked
+    assert needs.growth_need(state, Config(), sample, Pressure("web", pageable=300)) is None
+
+
 def test_a_services_stall_has_to_last_and_counts_anew_after_an_eviction():
     def first(stall, since=-math.inf):
         samples = (MemoryUse(n, 1000, 300, harm=Shortfall("web", stall(n), 0)) for n in range(60))

@@ -1,8 +1,10 @@
 """The bridge's arithmetic, how it reads a site, and what it makes of bad replies."""
 
+import random
 import re
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -14,6 +16,7 @@ from colod.groups.members.registry import in_unit
 from colod.yarn import check, config, sizing
 from colod.yarn.cluster import Cluster
 from colod.yarn.config import Settings
+from colod.yarn.floor import Floor
 from colod.yarn.hadoop import attempt_of
 from colod.yarn.main import main
 from colod.yarn.site import Site
@@ -50,20 +53,20 @@ def bridge(site, servers, tmp_path, monkeypatch):
     return lambda command: main([command, "--config", str(tmp_path / "yarn.toml")])
 
 
-def test_the_size_is_the_capacity_within_the_floor_and_the_caps():
+def test_the_size_is_the_capacity_within_the_caps():
     settings, offer = Settings(vcores_per_cpu=2.5), Offer(3.3, 20_000 * MB, False)
-    assert sizing.target(settings, offer, LEAST, None) == (20_000, 8)
-    assert sizing.target(settings, offer, LEAST, 2048) == (16_384, 8)
-    assert sizing.target(settings, offer._replace(hot=True), LEAST, None) == LEAST
-    assert sizing.target(Settings(max_memory=2048 * MB, max_vcores=2), offer, LEAST, None) == (2048, 2)
+    assert sizing.target(settings, offer, None) == (20_000, 8)
+    assert sizing.target(settings, offer, 2048) == (16_384, 8)
+    assert sizing.target(settings, offer._replace(hot=True), None) == (0, 0)
+    assert sizing.target(Settings(max_memory=2048 * MB, max_vcores=2), offer, None) == (2048, 2)
     assert sizing.floor(Settings(min_memory=512 * MB, min_vcores=2), LEAST) == (1024, 2)
 
 
 @given(st.floats(0, 512), st.integers(0, 2**42), st.booleans(), st.none() | st.floats(1, 1e5))
-def test_no_offer_takes_the_node_below_its_floor_or_above_the_offer(cpu, memory, hot, ratio):
-    size = sizing.target(Settings(), Offer(cpu, memory, hot), LEAST, ratio)
-    assert LEAST.memory <= size.memory <= max(LEAST.memory, memory / MB)
-    assert LEAST.vcores <= size.vcores <= max(LEAST.vcores, cpu + 1e-5)
+def test_no_offer_takes_the_node_above_it(cpu, memory, hot, ratio):
+    size = sizing.target(Settings(), Offer(cpu, memory, hot), ratio)
+    assert 0 <= size.memory <= memory / MB
+    assert 0 <= size.vcores <= cpu + 1e-5
 
 
 def test_small_changes_are_left_out_except_at_the_floor():
@@ -199,3 +202,61 @@ def test_names_are_taken_apart_rightly():
     assert attempt_of("container_17_0003_02_000009") == attempt_of("container_e05_17_0003_02_000001") == path
     assert in_unit("/a.slice/a-b.slice/nm.service/below", "nm.service")
     assert not in_unit("/user.slice/user-7.slice/user@7.service/app.slice/nm.service", "nm.service")
+
+
+def test_a_scheduler_that_marks_excess_is_given_none():
+    assert sizing.without_excess(Size(4096, 8), Size(2048, 2), LEAST) == (4096, 8)
+    assert sizing.without_excess(Size(4096, 8), Size(8192, 4), LEAST) == (8192, 2)
+    assert sizing.without_excess(Size(1024, 4), Size(8192, 4), Size(1024, 2)) == (8192, 2)
+
+
+def test_nodes_that_shrink_in_any_order_leave_one_large_enough(monkeypatch):
+    monkeypatch.setattr("colod.yarn.floor._LIST_SECONDS", 0)
+    order = random.Random(1)
+    sizes = dict.fromkeys("abcd", Size(9000, 8))
+
+    def node(name):
+        return SimpleNamespace(id=name, state="RUNNING", size=sizes[name])
+
+    manager = SimpleNamespace(node=node, running_nodes=lambda: list(map(node, sizes)))
+    floors = {name: Floor(Settings(), manager) for name in sizes}
+    for floor in floors.values():
+        floor.note([Size(3000, 2)])
+
+    def turn(name, wanted):
+        sizes[name] = wanted.at_least(floors[name].of(name, sizes[name], wanted, LEAST))
+        assert all(max(size[r] for size in sizes.values()) >= (3000, 2)[r] for r in (0, 1))
+
+    for _ in range(2000):
+        turn(order.choice("abcd"), order.choice([Size(0, 0), Size(0, 0), Size(9000, 1), Size(2000, 8)]))
+    for name in "abcd" * 3:
+        turn(name, Size(0, 0))
+    assert sum(size.memory for size in sizes.values()) == 3000 + 3 * LEAST.memory
+
+    sizes |= {"a": Size(9000, 8), "b": Size(4000, 8)}
+    assert floors["a"].lowest("a", LEAST) == LEAST  # so what it preempts does not come straight back
+    sizes |= dict.fromkeys("bcd", LEAST)
+    assert Floor(Settings(min_memory=1024 * MB), manager).lowest("a", LEAST) == (2048, 1)
+
+
+def test_what_cannot_be_made_safe_is_refused_once(servers, bridge, site, capsys):
+    servers[0].scheduler = "fifoScheduler"
+    assert bridge("release") == 2 and "FifoScheduler" in capsys.readouterr().err
+    site(servers[0].site() | {"yarn.scheduler.capacity.lazy-preemption-enabled": "true"})
+    assert bridge("run") == 2 and "lazy preemption" in capsys.readouterr().err
+    assert servers[0].updates == []
+
+
+def test_a_minimum_that_the_resourcemanager_keeps_to_itself_is_not_guessed_low(site, servers):
+    read = site(servers[0].site() | {"yarn.scheduler.minimum-allocation-mb": 256})
+    assert Cluster(Settings(), read).scheduler().minimum == (1024, 1)
+    servers[0].open = False
+    assert Cluster(Settings(), read).scheduler().minimum == read.own_size()
+    assert Cluster(Settings(min_memory=512 * MB), read).scheduler().minimum == (512, 1)
+
+
+def test_an_unknown_variable_is_one_finding_with_its_remedy(site, servers, tmp_path):
+    read = site(servers[0].site() | {"yarn.nodemanager.resource.memory-mb": "${node.mb}"})
+    found = [each.text for each in check.check(Settings(socket=str(tmp_path / "none")), read)]
+    assert sum("define node.mb in yarn-site.xml" in text for text in found) == 1 and len(found) > 3
+    assert Site(tmp_path, {"node.mb": "3000"}).own_size().memory == 3000

@@ -143,8 +143,8 @@ class Cluster:
         command = self.java_command(conf, main, *arguments, lib=lib)
         return self.spawn(name, command, env=environment | more, user=UID, group=UID, extra_groups=[])
 
-    def use_own_cgroups(self, top):
-        """Has LinuxContainerExecutor put containers into v1's cpu hierarchy, each held to its vcores."""
+    def own_cgroups(self, top):
+        """The settings for LinuxContainerExecutor with v1's cpu hierarchy, where a container is held to its vcores."""
         executor, stem = (
             shutil.copy(Path(__file__).with_name("container-executor"), self.folder),
             "yarn.nodemanager",
@@ -153,7 +153,7 @@ class Cluster:
         (folder := kernel.directory("cpu", top)).mkdir()
         for path in (folder, *folder.iterdir()):
             os.chown(path, UID, UID)
-        self.yarn |= {
+        return {
             f"{stem}.container-executor.class": f"{SERVER}.nodemanager.LinuxContainerExecutor",
             f"{stem}.linux-container-executor.path": executor,
             f"{stem}.linux-container-executor.cgroups.hierarchy": top,

@@ -9,17 +9,16 @@ import xml.etree.ElementTree as ElementTree
 import pytest
 
 from tests.support import kernel
-from tests.yarn.cluster import CONTAINER_MB, KEPT, MINIMUM, OWN_SIZE, UID
+from tests.yarn.cluster import KEPT, MINIMUM, OWN_SIZE, UID
 from tests.yarn.host import MAX_MB, VCORES
 
 pytestmark = pytest.mark.timeout(900)
-FLOOR = (CONTAINER_MB, 1)
 
 
-def start(cluster, bridge=""):
+def start(cluster):
     host = cluster.host()
     cluster.start_resourcemanager()
-    host.start(bridge=bridge)
+    host.start()
     cluster.until(host.roomy)
     return host
 
@@ -34,7 +33,8 @@ def container(cluster, name, environment=()):
 
 
 def test_the_node_follows_the_load_and_a_job_survives_three_evictions(cluster):
-    host = start(cluster, f'min_memory = "{CONTAINER_MB}MiB"')
+    cluster.yarn["yarn.nodemanager.resource.memory-mb"] = KEPT[0]
+    host = start(cluster)
     colod = host.colod
     checked = host.run("check")
     assert checked.returncode == 0 and "Add to" not in checked.stdout, checked.stdout + checked.stderr
@@ -61,7 +61,7 @@ def test_the_node_follows_the_load_and_a_job_survives_three_evictions(cluster):
         assert colod.prefix not in kernel.cgroup_of(cluster.processes[name].pid, "cpu")
 
     host.load(0.7)
-    cluster.settles(lambda: host.size() == FLOOR and colod.get("load")["verdict"] == "hot")
+    cluster.settles(lambda: host.size() == KEPT and colod.get("load")["verdict"] == "hot")
     assert (
         host.jobs().keys() == jobs.keys() and cluster.node()["numContainers"] == 4
     )  # shrinking ends nothing

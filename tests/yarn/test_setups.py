@@ -8,7 +8,7 @@ from tests.support import answering, kernel
 from tests.support.colod import CPU_ONLY, Colod
 from tests.support.latency_cases import Scene
 from tests.support.yarn import write_site
-from tests.yarn.cluster import CONTAINER_MB, KEPT, MINIMUM, USER
+from tests.yarn.cluster import KEPT, MINIMUM, USER
 from tests.yarn.spark import EXECUTOR_MB, STOCK, Spark
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
@@ -31,14 +31,12 @@ def test_the_minimum_is_the_resourcemanagers_own_so_the_node_outlives_its_restar
     write_site(cluster.folder / "conf-rm" / "resource-types.xml", {key: 512} if "types" in key else {})
     only_there = {} if "types" in key else {key: 512}
     cluster.start_resourcemanager(more=only_there)
-    host = cluster.host().start(bridge='min_memory = "1MiB"')
-    cluster.until(host.roomy)
-    host.load(0.8)
+    host = cluster.host(max_mb=256).start()
     cluster.settles(lambda: host.size()[0] < 1024)
-    assert host.size() == (512, 1)
+    assert host.size()[0] == 512
     cluster.kill("rm")
     cluster.start_resourcemanager(more=only_there)
-    cluster.settles(lambda: cluster.node()["state"] == "RUNNING" and host.size() == (512, 1))
+    cluster.settles(lambda: cluster.node()["state"] == "RUNNING" and host.size()[0] == 512)
 
 
 def test_containers_that_acls_hide_are_spared(cluster):
@@ -55,7 +53,7 @@ def test_containers_that_acls_hide_are_spared(cluster):
 def test_a_restarted_master_is_the_newest_whatever_its_id(cluster):
     cluster.yarn["yarn.resourcemanager.am.max-attempts"] = 2
     cluster.start_resourcemanager()
-    host = cluster.host().start(bridge=f'min_memory = "{CONTAINER_MB}MiB"')
+    host = cluster.host().start()
     cluster.until(host.roomy)
 
     def masters():

@@ -83,7 +83,7 @@ def test_containers_in_yarns_own_cgroups_are_jobs_there_and_keep_their_limits(cl
         pytest.skip("this Hadoop has only cgroup v1; the guest v1-java runs it")
     host = start(cluster)
     colod, top = host.colod, f"/{host.colod.prefix}_yarn"
-    cluster.use_own_cgroups(top)
+    cluster.yarn |= cluster.own_cgroups(top)
     cluster.yarn["yarn.nodemanager.resource.cpu-vcores"] = 4
     host.start()
     assert cluster.processes.pop(host.bridge).wait(60) == 2

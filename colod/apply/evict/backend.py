@@ -130,8 +130,8 @@ class EvictBackend(Backend):
                 changes |= {"finished": self.report.finished + 1}
             if gone is True:
                 changes |= self._kill(host, victim, need, at_once)
-            # A starved or held job that stays changes nothing that was measured of memory.
-            if gone or not need.trigger.can_wait:
+            # A job that may stay changes nothing that was measured of memory.
+            if gone or not (need.trigger.can_wait or need.trigger.only_asks):
                 changes |= {"ended_at": time.monotonic(), "sufficed": suffices and gone in (True, job)}
             else:
                 changes = {}

@@ -89,14 +89,16 @@ class ManagerHandoff:
             why = "its manager did not end it"
         if why is None:
             return True
-        self.kept_at = self.kept_at | {job.group: time.monotonic()}
+        if not need.trigger.only_asks:
+            self.kept_at = self.kept_at | {job.group: time.monotonic()}
         message = f"{job.name} of group {job.group} stays: {why}"
         events.record("evict.kept", message, job=job.name, group=job.group, notice=number)
         return False
 
     def _counted_from(self, group: str, need: Need, now: float) -> float:
         """One shortage of memory gets one delay, however many small jobs end during it."""
-        return self._short_since.setdefault(group, now) if need.trigger.is_for_memory else now
+        is_short = need.trigger.is_for_memory and not need.trigger.only_asks
+        return self._short_since.setdefault(group, now) if is_short else now
 
     def note_memory(self, short: bool) -> None:
         """For the loop, when memory becomes short or stops being so."""
@@ -131,7 +133,7 @@ class ManagerHandoff:
                     return "memory needs an eviction first"
                 if critical(config) or (trigger is Trigger.MANUAL and now - began >= config.evict.grace):
                     break
-            elif trigger.is_for_memory and now - self._short_at >= _RELIEF_SECONDS:
+            elif trigger.is_for_memory and not notice.frozen and now - self._short_at >= _RELIEF_SECONDS:
                 return "memory is no longer short"
             if notice.claimed and trigger.is_for_memory and any(map(steps.gone, notice.eligible)):
                 break  # asking that also frees the memory of processes that the manager has killed
@@ -183,9 +185,11 @@ class ManagerHandoff:
         """Freezes a job until the notice closes, or kills it. A job that is frozen already stays so."""
         with self._lock:
             notice = self._open(job.group, number)
+            if not notice.claimed:
+                raise ColodError(f"notice {number} is not claimed", "POST /v1/manager/claim first")
             if kill:
                 self._signals.kill(job.cgroup)
-                self._freezer.force_thaw(job.cgroup)
+                self._freezer.thaw(job.cgroup)
             elif self._freezer.can_freeze(job.cgroup):
                 self._freezer.freeze(job.cgroup)
                 notice.frozen.append(job)

@@ -13,7 +13,7 @@ from colod.core import shares
 from colod.core.readings.cpu import CpuUse
 from colod.model.codecs import Quota
 from colod.model.containers import engine_made
-from colod.model.layout import Cgroup, GroupLayout, HostState, JobKind, is_within
+from colod.model.layout import Cgroup, GroupLayout, HostState, is_within
 from colod.model.settings import CPU_MAX, CPUSET, Want
 
 # The last in line still gets this much, if the floor covers it for all: it too may hold a kernel lock.
@@ -105,10 +105,9 @@ def carriers(host: HostState, group: GroupLayout) -> tuple[Cgroup, ...]:
 
     v1 refuses a quota above a parent's. So there, jobs that others give quotas to each carry their own.
     """
-    whole = group.cgroups
-    if group.parents and host.machine.controllers.get("cpu") == 1:
-        children = (job.cgroup for job in group.jobs if job.kind is JobKind.CGROUP)
-        whole = (*(cgroup for cgroup in whole if cgroup not in group.parents), *children)
+    whole = (
+        group.with_children if group.parents and host.machine.controllers.get("cpu") == 1 else group.cgroups
+    )
     # A container's cgroup is there before its engine lists it, and that is when it gets its --cpus.
     others = any(not engine_made(job.cgroup.path) and not group.is_in_place(job) for job in group.jobs)
     if others or not takes_containers_on_v1(host, group):

@@ -56,7 +56,8 @@ _RIVALS = (
         ("slurmd",),
         "puts its jobs in cgroups of its own",
         "name no process or unit of Slurm's in a BE group; to make its jobs BE, give a group cgroups = "
-        '["/system.slice/*slurmstepd.scope/job_*"], or on cgroup v1 ["/slurm*/uid_*/job_*"]',
+        '["/system.slice/*slurmstepd.scope/job_*"], or on cgroup v1 ["/slurm*/uid_*/job_*"], '
+        "and evict_exempt = true, since an eviction would end slurmstepd too",
     ),
 )
 

@@ -71,7 +71,7 @@ def manager_routes(context: Context, reconciling: ReconcilerThread, evictions: E
 
     def act(request: Request) -> dict[str, Any]:
         body = request.json(_Act)
-        jobs = [job for job in managed(request, body.group).jobs if job.name == body.job]
+        jobs = [job for job in managed(request, body.group).jobs if job.name == body.job and label_of(job)]
         for job in jobs:
             handoff.act(body.notice, job, body.action == "kill")
         return {"found": bool(jobs)}

@@ -81,6 +81,10 @@ def amend(config: Config, layout: Layout, listings: Listings, owners: Owners) ->
                 jobs[path] = Job(
                     child, name, JobKind.CGROUP, Cgroup(path, be=True, inode=listings.inode(path))
                 )
+        nested = (parent for parent in parents if parent.count("/") > 1)
+        notes += [
+            f"{each} yields CPU only to the other cgroups in {os.path.dirname(each)}" for each in nested
+        ]
         group = groups[name]
         groups[name] = replace(
             group,

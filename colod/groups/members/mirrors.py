@@ -16,6 +16,15 @@ from colod.groups.members.foreign import Owners, expand, named
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.cgroups.tree import Tree, is_gone
 from colod.model.layout import Cgroup, lineage
+from colod.model.settings import MEMORY_MAX, PIDS_MAX
+
+
+def _copy_limits(tree: Tree, origin: str, path: str) -> None:
+    for setting in (each for each in (MEMORY_MAX, PIDS_MAX) if each.controller in tree.controllers):
+        (file,) = setting.files(True)
+        texts = [tree.read(level, file) for level in lineage(origin)]
+        if limits := [int(text) for text in texts if text.isdecimal()]:
+            tree.write(path, file, str(min(limits)))
 
 
 class Mirrors:
@@ -68,6 +77,8 @@ class Mirrors:
             record = self._journal.get(MirrorRecord, level) or MirrorRecord(Cgroup(level), "", {})
             self._journal.put(replace(record, origin=record.origin | {tree.key: origin}))
             tree.make(level)
+            if level == os.path.dirname(path):
+                _copy_limits(tree, origin, level)
 
     def remove(self, kept: Collection[str] = (), only_empty: bool = False) -> None:
         """Sends the processes back to where they came from. What cannot go yet stays in the journal."""

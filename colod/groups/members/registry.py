@@ -69,9 +69,8 @@ class Registry:
         if job := next((job for job in group.jobs if is_within(place, job.cgroup.path)), None):
             return job
         self._admit(manager, found, place)
-        if own := next(
-            (path for path in self._jobs.origin_of(found.pid).values() if path.endswith(f"/{label}")), None
-        ):
+        places = self._jobs.origin_of(found.pid).values()
+        if own := next((path for path in places if label and os.path.basename(path) == label), None):
             raise DeniedError(
                 f"process {found.pid} already has the cgroup {own}, whose limits a move would lift",
                 f'add cgroups = ["{os.path.dirname(own)}/*"] to groups.{name}',

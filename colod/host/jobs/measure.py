@@ -51,7 +51,7 @@ def memory_held(cgroups: Cgroups, job: Job) -> int:
 
 def freed_by_end(cgroups: Cgroups, job: Job, private: int | None) -> int:
     """The same, given the figure of its account."""
-    if private is not None and job.kind is not JobKind.MATCH:
+    if private is not None and job.kind not in (JobKind.MATCH, JobKind.CGROUP):
         return private
     # What a process allocated before it was moved stays charged to the cgroup that it came from.
     resident = sum(map(memory.private_bytes, cgroups.primary.pids(job.cgroup.path)))

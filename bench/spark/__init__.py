@@ -1,0 +1,1 @@
+"""A Spark application on two nodes, of which one gets hot."""
