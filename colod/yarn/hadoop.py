@@ -33,7 +33,7 @@ class Node(msgspec.Struct, rename="camel"):
     state: str
     num_containers: _Count
     total_resource: _Resource
-    used_resource: _Resource = msgspec.field(default_factory=lambda: _Resource(0, 0))
+    used_resource: _Resource | None = None  # only while the scheduler has the node
     id: str = ""
 
     @property
@@ -42,7 +42,7 @@ class Node(msgspec.Struct, rename="camel"):
 
     @property
     def used(self) -> Size:
-        return self.used_resource.size
+        return self.used_resource.size if self.used_resource else Size(0, 0)
 
 
 class Container(msgspec.Struct):

@@ -39,10 +39,9 @@ class Resizer:
         return time.monotonic() - self._disarmed_at > _RENEW_SECONDS
 
     def read(self) -> Node:
-        node = self._manager.node(self.name)
-        if node.state not in ("RUNNING", "UNHEALTHY"):
-            raise ColodError(f"the node {self.name} is {node.state}, so its size is left to YARN")
-        return node
+        """The scheduler lets go of a node for a moment whenever it resizes that, and then shows it as empty."""
+        hint = "see the ResourceManager's log"
+        return self._await(lambda _: True, f"has not given {self.name} to its scheduler", hint)
 
     def floor_holds(self, used: Size) -> bool:
         """Whether even the floor has room for all of that."""
@@ -94,9 +93,13 @@ class Resizer:
     def _await(self, done: Callable[[Node], bool], failure: str, hint: str) -> Node:
         """The ResourceManager replies before it acts."""
         deadline, step = time.monotonic() + _CONFIRM_SECONDS, _CONFIRM_STEP
-        while not done(node := self.read()):
+        while True:
+            node = self._manager.node(self.name)
+            if node.state not in ("RUNNING", "UNHEALTHY"):
+                raise ColodError(f"the node {self.name} is {node.state}, so its size is left to YARN")
+            if (node.used_resource or node.state == "UNHEALTHY") and done(node):
+                return node
             if time.monotonic() > deadline:
                 raise ColodError(f"{self._manager.url} {failure}", hint)
             time.sleep(step)
             step *= 1.5
-        return node

@@ -108,7 +108,7 @@ class Preemption:
         if sum(containers.age(each, now) for each in ahead) > containers.age(victim, now) * _MOST_LOST:
             return "YARN would first take newer containers, which together have run for much longer"
         size, others = containers.running[victim], self._manager.running_nodes()
-        room = (node.size.less(node.used) for node in others if node.id != name)
+        room = (node.size.less(node.used) for node in others if node.id != name and node.used_resource)
         return None if any(free.at_least(size) == free for free in room) else "no other node has room for it"
 
     def _hand_back(self, notice: Notice, why: str) -> None:

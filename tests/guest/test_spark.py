@@ -53,7 +53,6 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
         cluster.yarn |= FAIR | cluster.own_cgroups(top := f"/{colod.prefix}_yarn")
         config += f'cgroups = ["{top}/*"]\n'
     host = Host(cluster, colod=colod, max_mb=NODE_MB)
-    host.hook.write_text(host.hook.read_text().replace("time 5", "time 60"))
     conf = cluster.node_conf(1, {"yarn.nodemanager.admin-env.BASH_ENV": host.hook})
     colod.start(config)
     cluster.start_resourcemanager()
@@ -63,7 +62,7 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
         *(f"User={USER}", f"NetworkNamespacePath=/proc/{cluster.net.pid}/ns/net", "TimeoutStopSec=120"),
         *(f"Environment=JAVA_HOME={cluster.java_home}", f"StandardOutput=append:{cluster.folder}/nm1.log"),
     )
-    host.configure_bridge('min_vcores = 2')
+    host.configure_bridge("min_vcores = 2")
     host.config.write_text(
         host.config.read_text()
         .replace('poll = "1s"', 'poll = "4s"')
@@ -77,7 +76,6 @@ def test_memory_is_made_by_preemption_and_containers_outlive_a_restart(colod, un
     systemctl("daemon-reload")
     assert "KillMode" not in host.run("check").stdout
     host.start_bridge()
-    cluster.until(lambda: host.size()[0] == NODE_MB, 120)
 
     spark = Spark(cluster, executors=1, tasks=4)
     spark.tell("hold")

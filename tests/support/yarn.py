@@ -23,6 +23,7 @@ class StandIn:
         self.size, self.containers, self.updates = (4096, 4), [], []
         self.fault, self.faulted = None, 0
         self.scheduler, self.open = "capacityScheduler", True  # whether it shows its settings
+        self.used, self.unscheduled = 0, 0  # MB; and for how many more requests the scheduler lacks the node
         stand_in = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -61,11 +62,16 @@ class StandIn:
             "/cluster/nodes": {"nodes": None},
             "/cluster/nodes/here:1": {
                 "node": {"state": "RUNNING", "numContainers": 0, "totalResource": resource}
+                | ({} if self._is_between() else {"usedResource": {"memory": self.used, "vCores": 1}})
             },
             "/cluster/nodes/here:1/resource": resource,
         }
         found = replies.get(path.removeprefix("/ws/v1"))
         return reply(200, json.dumps(found)) if found else reply(404, "{}")
+
+    def _is_between(self):
+        self.unscheduled = max(-1, self.unscheduled - 1)
+        return self.unscheduled >= 0
 
     def close(self):
         self._server.shutdown()

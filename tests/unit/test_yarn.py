@@ -19,6 +19,7 @@ from colod.yarn.config import Settings
 from colod.yarn.floor import Floor
 from colod.yarn.hadoop import attempt_of
 from colod.yarn.main import main
+from colod.yarn.node import Resizer
 from colod.yarn.site import Site
 from colod.yarn.sizing import MB, Offer, Size
 from tests.support.yarn import StandIn, reply, write_site
@@ -260,3 +261,10 @@ def test_an_unknown_variable_is_one_finding_with_its_remedy(site, servers, tmp_p
     found = [each.text for each in check.check(Settings(socket=str(tmp_path / "none")), read)]
     assert sum("define node.mb in yarn-site.xml" in text for text in found) == 1 and len(found) > 3
     assert Site(tmp_path, {"node.mb": "3000"}).own_size().memory == 3000
+
+
+def test_a_node_that_the_scheduler_is_resizing_is_not_taken_for_empty(servers, site):
+    cluster = Cluster(Settings(), site(servers[0].site()))
+    resizer = Resizer(cluster.resourcemanager, "here:1", cluster.scheduler())
+    servers[0].used, servers[0].unscheduled = 3000, 2
+    assert resizer.read().used.memory == 3000

@@ -142,8 +142,8 @@ class ManagerHandoff:
         return None
 
     def _gone(self, notice: Notice) -> Job | None:
-        primary = self._context.cgroups.primary
-        return next((job for job in notice.eligible if not primary.populated(job.cgroup.path)), None)
+        """A cgroup counts as populated for a moment after it has stopped listing a process that is dying."""
+        return next((job for job in notice.eligible if not self._steps.running(job)), None)
 
     def _record_end(self, config: Config, notice: Notice, job: Job, seconds: float) -> None:
         ended, identity = notice.eligible[job], notice.identities[job]
