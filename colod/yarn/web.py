@@ -96,7 +96,12 @@ class Web:
         if base not in self._sessions:
             self._sessions[base] = requests.Session()
             self._sessions[base].trust_env = False  # no proxy, and no password from .netrc
-        headers = {"Accept": "application/json", "User-Agent": f"colod-yarn/{__version__}"}
+        # Hadoop's server drops a connection after some errors without saying so, which would fail the next request.
+        headers = {
+            "Accept": "application/json",
+            "User-Agent": f"colod-yarn/{__version__}",
+            "Connection": "close",
+        }
         headers |= {"Authorization": login} if login else {}
         headers |= {} if xml is None else {"Content-Type": "application/xml", self._csrf: "1"}
         try:

@@ -44,13 +44,12 @@ def test_a_job_that_is_submitted_to_a_hot_cluster_survives_a_spike_ten_preemptio
     host.load(0)
 
     for _ in range(4):
-        oldest, _ = cluster.until(lambda: len(working := spark.working(host)) == 2 and working)
+        older, newer = cluster.until(lambda: len(working := spark.working(host)) == 2 and working)
         before = spark.preempted()[0]
-        assert "ended by its manager" in colod.ctl("evict", oldest).stdout
-        for job in spark.working(
-            host
-        ):  # it was allocated in the same millisecond, and so need not have gone first
-            assert "ended by its manager" in colod.ctl("evict", job).stdout
+        assert "ended by its manager" in colod.ctl("evict", older).stdout
+        if spark.preempted()[0] == before + 1:  # both were allocated in the same millisecond
+            assert "ended by its manager" in colod.ctl("evict", newer).stdout
+        cluster.until(lambda gone=newer: gone not in spark.working(host))
         cluster.until(lambda before=before: spark.preempted()[0] == before + 2)
     assert spark.preempted() == (10, 0)
 
