@@ -20,7 +20,6 @@ from tests.lab.image import image
 from tests.lab.payload import DRIVE_SIZE, GUEST_CHECKOUT, GUEST_VENV, venv_drive, write_checkout_drive
 from tests.lab.qemu import PROGRAM, Qemu, drive, hardware
 from tests.lab.tools import call
-from tests.yarn.jars import java_folders
 
 BOOT_SECONDS = 600
 # A boot takes about 20 s. Under emulation it can stall, idle and silent, so a slow first one is made again.
@@ -96,7 +95,7 @@ def start(
     )
     with ExitStack() as stack:
         blank = _blank_drives(stack, "checkout", "spare", "outbox")
-        write_checkout_drive(blank["checkout"], script, guest.system, java_folders() if guest.java else {})
+        write_checkout_drive(blank["checkout"], script, guest.system, _java_folders(guest))
         drives = _other_drives(guest, blank | {"venv": str(venv_drive(guest.system))})
         if guest.nvme:
             arguments += drive("root", base / "root.img", "format=raw,snapshot=on") + drives
@@ -109,6 +108,14 @@ def start(
             qemu = stack.enter_context(Qemu(guest.name, [*arguments, "-incoming", f"fd:{memory}"], (memory,)))
         _start_job(qemu)
         yield Job(qemu, blank["outbox"], show)
+
+
+def _java_folders(guest: Guest) -> dict[str, Path]:
+    if not guest.java:
+        return {}
+    from tests.yarn.jars import java_folders  # the rest of the lab needs nothing from the tests
+
+    return java_folders()
 
 
 def _start_job(qemu: Qemu) -> None:

@@ -113,6 +113,8 @@ def test_the_file_has_every_route_and_every_reply_fits_it(colod):  # noqa: F811
     until(lambda: client.call("GET", "/v1/jobs")["jobs"][0]["promotion"])
     client.call("POST", "/v1/evictions", job=job, reason="a test", now=False)
     notice = until(lambda: client.call("GET", "/v1/manager", group="etl")["notice"])
+    client.call("POST", "/v1/manager/claim", group="etl", notice=notice["id"])
+    client.call("POST", "/v1/manager/act", group="etl", notice=notice["id"], job=job, action="freeze")
     client.call("POST", "/v1/manager/claim", group="etl", notice=notice["id"], seconds=0)
     until(lambda: len(client.call("GET", "/v1/evictions", job=job, after=0)["events"]) == 3)
     client.call("GET", "/v1/events", after=1, limit=1000, kind="evict")
