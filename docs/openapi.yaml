@@ -186,6 +186,7 @@ paths:
                   retry: { type: integer, description: "It has not been moved: a child is to ask, with attempt." }
                   deadline: { type: [number, "null"] }
                   may_promote: { type: boolean, description: Whether the deadline can get it promoted. }
+                  own_proc: { type: boolean, description: The group asks the caller to mount lxcfs's files over its /proc. }
         default: { $ref: "#/components/responses/Error" }
   /v1/evictions:
     get:
@@ -458,7 +459,7 @@ paths:
   /v1/drop-ins:
     get:
       operationId: getDropIns
-      summary: The services that need a `Slice=` drop-in, or have one that is out of date
+      summary: The services that need a drop-in, or have one that is out of date
       responses:
         "200":
           description: By name
@@ -483,6 +484,10 @@ paths:
                     type: array
                     description: The services that get no drop-in, because they would lose the limits of this slice.
                     items: { type: object, required: [unit, group, slice] }
+                  own_proc:
+                    type: array
+                    description: The services that need the drop-in for their own /proc. One whose group is null has it, and should not.
+                    items: { type: object, required: [unit, group] }
         default: { $ref: "#/components/responses/Error" }
   /v1/history:
     get:
@@ -731,6 +736,7 @@ components:
         mid_cpu: { type: [number, "null"], minimum: 0, description: Null until there is enough history. }
         mid_memory: { type: [integer, "null"], minimum: 0 }
         forecast_history: { type: integer, description: The seconds that the forecast has learned from. }
+        margin_percent: { type: number, description: What is added to a forecast peak. }
         cpu: { $ref: "#/components/schemas/Terms" }
         memory: { $ref: "#/components/schemas/Terms" }
     Terms:
@@ -739,6 +745,7 @@ components:
       required: [total, percent, reserved, others_used, others_now, others_forecast, be_used]
       properties:
         total: { type: number }
+        factor: { type: number, description: "For CPU: node.cpu_factor, by which the capacity is then multiplied." }
         percent: { type: number }
         reserved: { type: number }
         others_used: { type: number, description: Their peak within capacity.calm. For CPU it includes the share of idle LSE cores. }
@@ -798,6 +805,7 @@ components:
             mid_cpu: { type: [number, "null"], minimum: 0, description: Null until there is enough history. }
             mid_memory: { type: [integer, "null"], minimum: 0 }
             forecast_history: { type: integer, description: The seconds that the forecast has learned from. }
+            margin_percent: { type: number, description: What is added to a forecast peak. }
             cpu: { $ref: "#/components/schemas/Terms" }
             memory: { $ref: "#/components/schemas/Terms" }
         - type: object
@@ -850,7 +858,7 @@ components:
             id: { type: integer }
             job: { type: string, description: The job that colod would end. }
             exact: { type: boolean, description: Whether only that job's end answers the notice. }
-            trigger: { enum: [watermark, growth, service_stall, job_stall, overrun, limit, cpu_starvation, slowdown, manual] }
+            trigger: { enum: [watermark, growth, service_stall, job_stall, overrun, limit, cpu_starvation, slowdown, disk_space, manual] }
             reason: { type: string }
             claimed: { type: boolean }
             seconds_left: { type: number }

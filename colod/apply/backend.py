@@ -36,8 +36,8 @@ class Backend:
     def close(self) -> None:
         """The daemon is stopping, and nothing is desired any more."""
 
-    @staticmethod
-    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+    @classmethod
+    def undo(cls, cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
         """Undoes its records in the journal, with no daemon. Returns what could not be undone."""
         return []
 

@@ -1,11 +1,11 @@
-"""The backend that freezes jobs while they wait for memory, and pages them out."""
+"""The backends that freeze jobs while they wait for memory or disk space, and page them out."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from colod.apply.backend import Backend, failures
 from colod.apply.context import Context
@@ -13,6 +13,7 @@ from colod.apply.evict.freezer import Freezer
 from colod.apply.settings import reclaim
 from colod.apply.settings.guard import Guard
 from colod.control.memory.actions import Hold, PageOut
+from colod.control.space.actions import SpaceHold
 from colod.core.readings.jobs import Holding, Signals
 from colod.errors import ColodError
 from colod.host.jobs.measure import pending_signals
@@ -21,7 +22,6 @@ from colod.model.status import Problem
 from colod.worker import Worker
 
 _CHECK_SECONDS = 0.5
-_ANSWER_SECONDS = 10.0  # what a job gets to answer a signal
 _CLOSE_SECONDS = 5.0
 
 
@@ -33,7 +33,8 @@ class _Frozen(NamedTuple):
 class HoldBackend(Backend):
     """The journal's records are the freezer's, so the undo is that of eviction."""
 
-    takes = (Hold, PageOut)
+    takes: ClassVar[tuple[type, ...]] = (Hold, PageOut)
+    answer_seconds = 10.0  # what a job gets to answer a signal
 
     def __init__(self, context: Context, freezer: Freezer, changed: Callable[[], None]) -> None:
         self.report = Holding()  # replaced whole
@@ -74,7 +75,7 @@ class HoldBackend(Backend):
         for job, frozen in self._frozen.items():
             # A frozen process runs no handler, and on v1 does not even die.
             if pending_signals(self._cgroups, job) - frozen.signals:
-                self._answering[job] = now + _ANSWER_SECONDS
+                self._answering[job] = now + self.answer_seconds
         wanted = [hold for hold in self._wanted if hold.job not in self._answering]
         for job in self._frozen.keys() - {hold.job for hold in wanted}:
             for cgroup in self._frozen.pop(job).cgroups:
@@ -89,7 +90,8 @@ class HoldBackend(Backend):
             # One that is frozen already, or has no freezer, is tried again.
             new = {cgroup for cgroup in cgroups if cgroup in coming and self._freeze(cgroup)}
             self._frozen[job] = frozen._replace(cgroups=frozen.cgroups | new)
-        if (report := Holding(frozenset(self._frozen), frozenset(self._answering))) != self.report:
+        loose = frozenset(job for job, cgroups in wanted if cgroups and not self._frozen[job].cgroups)
+        if (report := Holding(frozenset(self._frozen), frozenset(self._answering), loose)) != self.report:
             self.report = report
             self._changed()
 
@@ -99,3 +101,8 @@ class HoldBackend(Backend):
         except ColodError:
             return False
         return True
+
+
+class SpaceHoldBackend(HoldBackend):
+    takes = (SpaceHold,)
+    answer_seconds = 1.0  # it writes on meanwhile

@@ -173,6 +173,23 @@ class ContainersRecord(Record, frozen=True, tag="containers"):
     limits: dict[str, dict[str, dict[str, str]]]  # by hierarchy, path and setting
 
 
+class HostFileRecord(Record, frozen=True, tag="host_file"):
+    """A sysctl or a drive's setting. The path is its file's."""
+
+    original: tuple[str, str]  # the file to write, which may be its counterpart, and the text
+    ours: tuple[str, ...]
+
+
+class FolderQuotaRecord(Record, frozen=True, tag="folder_quota"):
+    """The limit of a folder's project. The path is the folder's."""
+
+    device: str
+    project: int
+    original: int  # KiB; 0 for none
+    ours: tuple[int, ...]
+    labelled: bool  # False until all of the folder is in the project
+
+
 R = TypeVar("R", bound=Record)
 
 
@@ -203,14 +220,17 @@ class _File(_Header):
         | NetClassRecord
         | QuotaRecord
         | ResctrlRecord
+        | HostFileRecord
+        | FolderQuotaRecord
     )
 
 
 class Journal:
-    def __init__(self, folder: Path, load: bool = True) -> None:
+    def __init__(self, folder: Path, load: bool = True, lasting: bool = False) -> None:
+        """A `lasting` one is for changes that outlive a reboot."""
         self._folder = folder
         self.sealed = False  # once set, a thread that outlasts the stop can change nothing more
-        self._boot = boot_id()
+        self._boot = "" if lasting else boot_id()
         self._records: dict[tuple[type[Record], str, str], Record] = {}
         self._lock = threading.Lock()
         self.damaged: set[str] = set()  # the names of the files that were dropped as damaged

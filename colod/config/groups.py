@@ -13,6 +13,7 @@ from colod.config.keys import InvalidError, Key, Kind, Table, choice, words
 from colod.config.latency import LATENCY_TARGET, MAX_SLOWDOWN, LatencyFrom
 from colod.config.manager import Manager
 from colod.config.quantities import Amount
+from colod.config.space import DiskQuota
 from colod.enums import StrEnum
 
 
@@ -54,7 +55,7 @@ _PRIORITIES = {
 }
 MAX_RETRIES = 100
 _FOR_JOBS = ("cgroups", "max_jobs", "retry", "deadline", "guaranteed_cpu")
-_BE_ONLY = ("cpu_limit", "memory_limit", "tasks_limit", "io_limits")
+_BE_ONLY = ("cpu_limit", "memory_limit", "tasks_limit", "io_limits", "disk_quotas")
 _SERVICE_KEYS = ("runq_target", "cpu_burst", "max_slowdown", "latency_target", "latency_from")
 _EVICTION_KEYS = ("evict_order", "evict_exempt", "evict_grace", "evict_hook", "on_starvation")
 
@@ -166,6 +167,10 @@ class Group(Table, frozen=True):
         int | None, Key(keys.COUNT.within(1, 4194304), "BE: a fixed limit on its processes and threads.")
     ] = None
     io_limits: tuple[IoLimit, ...] = ()
+    disk_quotas: tuple[DiskQuota, ...] = ()
+    own_proc: Annotated[
+        bool, Key(keys.BOOLEAN, "Its programs see the group's size in /proc, through lxcfs.")
+    ] = False
     memory_min: Annotated[
         Amount | None, Key(keys.MEMORY_AMOUNT, "Services: memory that is never reclaimed.")
     ] = None

@@ -24,7 +24,7 @@ def _byte_rate(raw: object) -> int:
     return rate
 
 
-_DEVICE = Key(
+DEVICE = Key(
     Kind(_device, 'a device such as "/dev/sda" or "8:0", or a path on it such as "/var/lib"'),
     "The device: its node, its numbers, or any path on it.",
 )
@@ -36,7 +36,7 @@ _DELAY = DURATION.within("10us", "1s")
 class IoLimit(Table, frozen=True):
     """A fixed limit for one BE group on one device."""
 
-    device: Annotated[str, _DEVICE]
+    device: Annotated[str, DEVICE]
     read_bps: Annotated[int | None, Key(_BYTE_RATE, "Bytes read a second.")] = None
     write_bps: Annotated[int | None, Key(_BYTE_RATE, "Bytes written a second.")] = None
     read_iops: Annotated[int | None, Key(_IOPS, "Reads a second.")] = None
@@ -54,7 +54,7 @@ class IoLimit(Table, frozen=True):
 class IoDisk(Table, frozen=True):
     """Settings for the disk that a device lies on."""
 
-    device: Annotated[str, _DEVICE]
+    device: Annotated[str, DEVICE]
     ceiling: Annotated[bool | None, Key(BOOLEAN, "Replaces `io.ceiling` on this disk.")] = None
     max_delay: Annotated[float | None, Key(_DELAY, "Replaces `io.max_delay` on this disk.")] = None
     latency_target: Annotated[

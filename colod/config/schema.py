@@ -11,6 +11,7 @@ from colod.config.cores import Cores
 from colod.config.cpu import Cpu
 from colod.config.evict import Evict
 from colod.config.groups import Group, Qos
+from colod.config.health import Health
 from colod.config.history import History, Metrics
 from colod.config.io import Io
 from colod.config.keys import FeatureTable, InvalidError, Key, Kind, Table, choice
@@ -20,6 +21,8 @@ from colod.config.net import Net
 from colod.config.probes import Probes
 from colod.config.quantities import Amount
 from colod.config.resctrl import Resctrl, Share
+from colod.config.space import Space
+from colod.config.tuning import Tuning
 from colod.config.vendor import Vendor
 from colod.config.windows import MAX_WINDOWS, Window
 from colod.enums import StrEnum
@@ -73,6 +76,13 @@ class Node(Table, frozen=True):
     reserved_cpu: Annotated[Amount, Key(keys.CPU_AMOUNT, "Kept out of batch capacity.")] = Amount(0)
     reserved_memory: Annotated[Amount, Key(keys.MEMORY_AMOUNT, "Kept out of batch capacity.")] = Amount(0)
     cpus: Annotated[frozenset[int] | None, Key(keys.CPUS, "Manage and count only these CPUs.")] = None
+    cpu_factor: Annotated[
+        float,
+        Key(
+            keys.NUMBER.within(0.1, 10),
+            "What one of its cores is worth, in the capacity that schedulers see.",
+        ),
+    ] = 1.0
 
 
 class Config(Table, frozen=True):
@@ -86,10 +96,13 @@ class Config(Table, frozen=True):
     memory: Memory = Memory()
     evict: Evict = Evict()
     io: Io = Io()
+    space: Space = Space()
     net: Net = Net()
     burst: Burst = Burst()
     resctrl: Resctrl = Resctrl()
     vendor: Vendor = Vendor()
+    tuning: Tuning = Tuning()
+    health: Health = Health()
     capacity: Capacity = Capacity()
     load: Load = Load()
     history: History = History()
@@ -110,6 +123,18 @@ class Config(Table, frozen=True):
                 if any(fnmatchcase(unit, pattern) for pattern in group.units):
                     cause = f"{unit} is a manager, which must never be suppressed or evicted"
                     raise InvalidError(("groups", name, "units"), cause, "leave it out of BE groups")
+        self._check_quotas()
+
+    def _check_quotas(self) -> None:
+        folders: list[str] = []
+        for name, group in self.groups.items():
+            for folder in (f"{quota.folder.rstrip('/')}/" for quota in group.disk_quotas):
+                if other := next((f for f in folders if f.startswith(folder) or folder.startswith(f)), None):
+                    cause = (
+                        f"the quotas of {other} and {folder} overlap, and a file can count towards only one"
+                    )
+                    raise InvalidError(("groups", name, "disk_quotas"), cause, "keep one of them")
+                folders.append(folder)
 
     def ranked_groups(self) -> list[tuple[str, Group]]:
         """The groups, most protected first: the order in which they claim units and processes."""

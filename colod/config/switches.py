@@ -17,6 +17,8 @@ from colod.errors import ConfigError
 # For the keys that no file sets. It comes early, so that a drop-in that sets one later on decides.
 _OWN_DROP_IN = "00-observe.toml"
 _HEAD = "# `colodctl observe` and `colodctl enforce` keep here the switches that no other file sets.\n"
+# With no `observe` of their own, these observe whenever the others do.
+FOLLOWERS = ("latency", "space", "tuning")
 _VALUE = re.compile(r"""(observe["']?\s*=\s*)("[^"]*"|'[^']*'|\w+)""")
 
 

@@ -8,12 +8,15 @@ import msgspec
 from colod.core.readings.cores import CoreUse, Locality, NodeMemory, Pages
 from colod.core.readings.cpu import CpuUse, Quotas
 from colod.core.readings.disks import DiskSample, DiskSurvey
+from colod.core.readings.health import Health
 from colod.core.readings.jobs import Demand, Evictions, HeldLock, Holding, JobFigures, Terms
 from colod.core.readings.latency import Suspect, Timings
 from colod.core.readings.links import Hooked, Link, Side, Traffic
 from colod.core.readings.memory import MemoryUse
 from colod.core.readings.probes import Probed
+from colod.core.readings.programs import Programs
 from colod.core.readings.resctrl import Hardware, ResctrlGroups
+from colod.core.readings.space import Space
 from colod.enums import StrEnum
 from colod.model.layout import Job
 from colod.model.standing import Deferred
@@ -45,8 +48,13 @@ class Source(StrEnum):
     BE_PAGES = auto()
     LOCALITY = auto()
     RESCTRL = auto()
+    HEALTH = auto()
+    PROGRAMS = auto()
+    SPACE = auto()
+    LXCFS = auto()
     EVICTIONS = auto()
     HOLDING = auto()
+    SPACE_HOLDING = auto()
     TERMS = auto()
     HOOKED = auto()
     RESCTRL_GROUPS = auto()
@@ -91,10 +99,15 @@ class Snapshot(msgspec.Struct, frozen=True):
     be_pages: Pages | None = None
     locality: dict[str, Locality] | None = None  # by group
     resctrl: Hardware | Problem | None = None
+    health: Health | None = None
+    programs: Programs | None = None
+    space: Space | None = None
+    lxcfs: str | None = None  # where it is mounted; empty if nowhere
 
     # What the backends and the reconciler report.
     evictions: Evictions | None = None
     holding: Holding | None = None
+    space_holding: Holding | None = None
     terms: dict[Job, Terms] | None = None
     hooked: Hooked | None = None
     resctrl_groups: ResctrlGroups | None = None
@@ -104,8 +117,9 @@ class Snapshot(msgspec.Struct, frozen=True):
 
     @property
     def stopped_jobs(self) -> set[Job]:
-        """Those that colod keeps from running, for lack of memory or of CPU."""
+        """Those that colod keeps from running, for lack of memory, disk space or CPU."""
         return {
             *(self.holding.held if self.holding else ()),
+            *(self.space_holding.held if self.space_holding else ()),
             *(self.evictions.frozen if self.evictions else ()),
         }

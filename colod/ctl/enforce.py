@@ -60,8 +60,11 @@ def switch(command: str, what: str | None, main: Path, socket: str | None, dry_r
             main, cpus.present(), memory.meminfo().usable, check_host, hooks=step is _enforce_evictions
         )
         changes = step(config)
-        if "latency" in changes and not switches.is_set(main, "latency"):
-            del changes["latency"]  # it observes whenever the others do
+        changes = {
+            name: observe
+            for name, observe in changes.items()
+            if name not in switches.FOLLOWERS or switches.is_set(main, name)
+        }
         edits = switches.edits(main, changes)
         lines = [*_changed(changes, edits, dry_run), *_outcome(config, changes, dry_run)]
         if dry_run:
@@ -135,9 +138,7 @@ def _outcome(config: Config, changes: Changes, dry_run: bool) -> Iterator[str]:
         return bool(table.enabled and not changes.get(name, table.observe))
 
     groups = config.be_groups()
-    if not any(
-        acts(name) for name in switches.features() if name != "latency"
-    ):  # that acts only through others
+    if not any(acts(name) for name in switches.features() if name not in switches.FOLLOWERS):
         yield "Every feature only observes. Next: `colodctl enforce limits` holds batch work back."
     elif not groups:
         yield "There is no BE group, so no work is held back or ended."

@@ -9,6 +9,7 @@ FILES = {
     "unit": "systemd/colod.service",
     "alerts": "etc/prometheus/colod-alerts.yml",
     "dashboard": "etc/grafana/colod.json",
+    "program": "etc/bpf/example.c",
     "yarn-config": "etc/yarn.toml",
     "yarn-unit": "systemd/colod-yarn.service",
 }

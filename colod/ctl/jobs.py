@@ -22,6 +22,7 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     run.add_argument(
         "--deadline", metavar="TIME", help="promote it if it would end later, such as 06:00 or 2h"
     )
+    run.add_argument("--own-proc", action="store_true", help="show it the group's size in /proc; needs lxcfs")
     run.add_argument("--quiet", action="store_true", help="say nothing of a wait or an eviction")
     run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     jobs = command("jobs", "the batch jobs that wait, run or are held", _list, _table)
@@ -49,6 +50,10 @@ def _run(options: Options) -> None:
         from colod.ctl.terms import read
 
         asked |= {name: read(name, text) for name, text in given.items()}
+    if options.own_proc:
+        from colod.ctl.own_proc import enter
+
+        enter()
     run(options.socket, command, options.quiet, asked)
 
 

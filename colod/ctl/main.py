@@ -66,9 +66,7 @@ def _parser() -> argparse.ArgumentParser:
     operating.add_commands(command)
     command("capacity", "the CPU and memory that batch work can have", _get, views.capacity)
     command("topology", "nodes, cores and siblings, and who holds each", _get, topology.draw)
-    drop_ins = command(
-        "drop-ins", "the Slice= drop-ins that units need; restarts nothing", _drop_ins, dropins.view
-    )
+    drop_ins = command("drop-ins", "the drop-ins that units need; restarts nothing", _drop_ins, dropins.view)
     drop_ins.add_argument("units", nargs="*", metavar="UNIT", help="default: all")
     change = drop_ins.add_mutually_exclusive_group()
     change.add_argument("--install", action="store_true", help="write them")
@@ -94,7 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     pause.add_argument("--for", dest="duration", metavar="TIME", help="resume after this long, such as 10m")
     command("resume", "end a pause", _post, views.pause)
     example = command("example", "print the example config, or another file that ships", _example)
-    example.add_argument("file", choices=("config", "unit", "alerts", "dashboard"))
+    example.add_argument("file", choices=("config", "unit", "alerts", "dashboard", "program"))
     return parser
 
 

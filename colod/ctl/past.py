@@ -1,6 +1,7 @@
 """`colodctl history`, `incidents`, `replay` and `report`. They read the files, so the daemon does none of the work."""
 
 import argparse
+import os
 import sys
 import time
 from collections import deque
@@ -139,7 +140,7 @@ def incidents(options: Options) -> dict[str, Any]:
     reader, span = open_history(options, time.time())
     found = (each for each in reader.rows("incidents", *span) if options.group in (None, each.service))
     if options.id is None:
-        brief = ("moments", "symptoms", "actions")
+        brief = ("moments", "symptoms", "actions", "health")
         listed = [{k: v for k, v in _plain(each).items() if k not in brief} for each in found]
         if not listed:
             _check_group(options.group, _group_names(reader, span))
@@ -147,7 +148,15 @@ def incidents(options: Options) -> dict[str, Any]:
     if not (chosen := deque((each for each in found if options.id in (each.id, "last")), maxlen=1)):
         cause = "; ".join([f"there is no incident {options.id[:80]!r}", *reader.warnings()])
         raise UsageError(cause, "`colodctl incidents` lists them")
-    return with_warnings(reader, _plain(chosen[0]))
+    return with_warnings(reader, _plain(chosen[0]) | {"stacks": _stacks(reader, chosen[0])})
+
+
+def _stacks(reader: Reader, incident: Incident) -> Any:
+    """None if this user may not read them."""
+    if (folder := reader.folder / "stacks").exists() and not os.access(folder, os.R_OK):
+        return None
+    rows = reader.rows("stacks", incident.at - 1, incident.at + 1)
+    return msgspec.to_builtins(next((row.stacks for row in rows if row.incident == incident.id), []))
 
 
 def _plain(incident: Incident) -> dict[str, Any]:

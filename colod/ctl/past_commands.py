@@ -30,6 +30,13 @@ def add(command: Callable[..., argparse.ArgumentParser]) -> None:
         command("impact", text, _later("impact", "impact"), _later("impact", "view")), "how it stands now"
     )
 
+    text = "sizes for services, and the room for batch work by hour of the day"
+    advise = command("advise", text, _later("advise", "advise"), _later("advise", "view"))
+    with_range(advise, "a week before --until")
+    advise.add_argument(
+        "--config", metavar="FILE", help="take the terms for capacity from it; default: colod's"
+    )
+
     history = reading("history", "use, ceilings, latency and events over time", "an hour before --until")
     history.add_argument("topic", nargs="?", choices=("node", "groups", "disks", "links", "events"))
     history.add_argument("--step", metavar="TIME", help="what each row covers; default: for about 30 rows")

@@ -3,9 +3,12 @@
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
+from colod.control.health.controller import value_text
 from colod.control.net.plan import rate_text
+from colod.core.readings.health import FIGURES
 from colod.ctl.views import Reply, events, table
 from colod.record.history.wording import amount_text, clock_text, micros_text, span_text, symptom_text
 from colod.text import size_text
@@ -152,6 +155,27 @@ def _incident(reply: Reply) -> Iterator[str]:
             ("WHEN", "KIND", "WHAT"),
             ((f"{a['offset']:+.1f} s", a["kind"], a["message"]) for a in reply["actions"]),
         )
+    yield from _unusual(reply["health"])
+    if reply["stacks"] is None:
+        yield from ("", "Only root can see where its threads were blocked.")
+    for stack in reply["stacks"] or ():
+        yield from ("", f"Threads named {stack['thread']} that were blocked here: {stack['count']}")
+        yield from (f"  {frame}" for frame in stack["frames"])
+
+
+def _unusual(health: list[Reply]) -> list[str]:
+    rows = [
+        (
+            FIGURES[each["figure"]].words,
+            each["group"] or each["device"] or "the host",
+            *(_known(partial(value_text, each["figure"]), each[name]) for name in ("value", "usual")),
+        )
+        for each in health
+        if each["unusual"] and each["figure"] in FIGURES
+    ]
+    if rows:
+        return ["", *table(("UNUSUAL", "WHERE", "THEN", "USUALLY"), rows)]
+    return ["", "None of the kernel's health figures was unusual."] if health else []
 
 
 def _title(ceiling: Reply) -> str:

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from colod.ctl.client import UnansweredError, call
 from colod.ctl.watcher import start_watcher
+from colod.errors import ColodError
 from colod.text import printable
 
 # A caller that waits outlasts a restart of colod, for this long.
@@ -23,6 +24,8 @@ def run(socket: str, command: list[str], quiet: bool, asked: Body) -> NoReturn:
     watcher = None if quiet else start_watcher(socket)
     body = asked | {"program": printable(os.path.basename(command[0]))[:255], "wait": True}
     reply = join(socket, body, quiet)
+    if reply.get("own_proc"):
+        _show_own_proc(quiet)
     if "retry" in reply:
         from colod.ctl.retry import supervise
 
@@ -34,6 +37,17 @@ def run(socket: str, command: list[str], quiet: bool, asked: Body) -> NoReturn:
         with suppress(OSError):
             os.write(watcher, reply["job"].encode())
     become(command)
+
+
+def _show_own_proc(quiet: bool) -> None:
+    """The group asks for it, and no job is lost for the want of it."""
+    from colod.ctl.own_proc import enter
+
+    try:
+        enter()
+    except ColodError as error:
+        if not quiet:
+            say(f"{error}; the command runs without")
 
 
 def say(text: str) -> None:

@@ -124,7 +124,9 @@ def capacity(reply: Reply) -> list[str]:
         )
     )
     head = ("", "TOTAL", "SHARE", "RESERVED", "LS + SYSTEM PEAK", "BATCH CAPACITY", "MID", "BE USES")
-    return table(head, rows)
+    if (factor := reply["cpu"]["factor"]) == 1:
+        return table(head, rows)
+    return [*table(head, rows), "", f"The capacity counts each of this host's cores as {factor:g}."]
 
 
 def whatif(reply: Reply) -> list[str]:

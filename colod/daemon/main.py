@@ -10,7 +10,8 @@ from pathlib import Path
 import structlog
 
 from colod import __version__
-from colod.apply.journal import Journal, ValueRecord
+from colod.apply.journal import FolderQuotaRecord, Journal, ValueRecord
+from colod.apply.quotas.backend import quota_journal
 from colod.config import load
 from colod.config.hooks import unusable_hooks
 from colod.config.reader import Candidate, is_drop_in, load_daemon
@@ -131,7 +132,7 @@ def _serve(path: str, dry_run: bool) -> None:
 def _restore_alone(daemon: Daemon, everything: bool) -> None:
     _require_root()
     folder = journal_folder(daemon.socket)
-    if not folder.exists():
+    if not (folder.exists() or quota_journal(daemon.state_dir).all(FolderQuotaRecord)):
         log.info("nothing to undo", journal=str(folder))
         return
     with exclusive(daemon.socket):

@@ -7,12 +7,15 @@ from colod.apply.backend import Backends
 from colod.apply.context import Context
 from colod.apply.evict.backend import EvictBackend
 from colod.apply.forecast import ForecastStore
-from colod.apply.holds import HoldBackend
+from colod.apply.holds import HoldBackend, SpaceHoldBackend
 from colod.apply.net.backend import NetBackend
+from colod.apply.quotas.backend import QuotaBackend, quota_journal
 from colod.apply.resctrl.backend import ResctrlBackend
 from colod.apply.settings.backend import SettingsBackend
+from colod.apply.tuning import TuningBackend
 from colod.control.cpu.plan import CEILING
 from colod.core.snapshot import Source
+from colod.host import lxcfs
 from colod.host.cores.lenders import LendersReader
 from colod.host.cores.locality import BePagesReader, LocalityReader
 from colod.host.cores.meter import CoresReader
@@ -21,6 +24,7 @@ from colod.host.cpu import CpuReader
 from colod.host.disks.sleepers import SleepsReader
 from colod.host.disks.survey import DiskSurveyReader
 from colod.host.disks.use import DisksReader
+from colod.host.health.reader import HealthReader
 from colod.host.jobs.demand import DemandReader
 from colod.host.jobs.figures import JobsReader
 from colod.host.jobs.locks import LocksReader
@@ -33,9 +37,10 @@ from colod.host.net.links import LinksReader
 from colod.host.net.traffic import TrafficReader
 from colod.host.probes.reader import ProbesReader
 from colod.host.quotas import QuotasReader
-from colod.host.reader import Reported
+from colod.host.reader import OnDemand, Reported
 from colod.host.resctrl import ResctrlReader
 from colod.host.sampler import Sampler
+from colod.host.space.reader import SpaceReader
 from colod.model.settings import CPU_MAX
 from colod.model.standing import Deferred
 from colod.record.jobs.ledger import Ledger
@@ -57,10 +62,24 @@ class Parts:
         resctrl = ResctrlBackend(context, changed(Source.RESCTRL_GROUPS))
         settings = SettingsBackend(context)
         holds = HoldBackend(context, self.evict.freezer, changed(Source.HOLDING))
+        space_holds = SpaceHoldBackend(context, self.evict.freezer, changed(Source.SPACE_HOLDING))
+        quotas = QuotaBackend(quota_journal(context.state_dir) if context.state_dir else context.journal)
         self.ledger = Ledger(
             context, self.evict.steps.identities, lambda: self.evict.report.current, changed(Source.TERMS)
         )
-        self.backends = Backends([self.evict, holds, net, resctrl, self.forecast, settings])
+        self.backends = Backends(
+            [
+                self.evict,
+                holds,
+                space_holds,
+                net,
+                resctrl,
+                self.forecast,
+                settings,
+                TuningBackend(context.journal),
+                quotas,
+            ]
+        )
         self.sampler: Sampler = Sampler(
             {
                 Source.CPU: CpuReader(cgroups, ceiling_quotas),
@@ -85,8 +104,13 @@ class Parts:
                 Source.BE_PAGES: BePagesReader(cgroups),
                 Source.LOCALITY: LocalityReader(cgroups),
                 Source.RESCTRL: ResctrlReader(),
+                Source.HEALTH: HealthReader(cgroups),
+                Source.PROGRAMS: OnDemand("colod.host.programs.reader", "ProgramsReader", cgroups),
+                Source.SPACE: SpaceReader(cgroups),
+                Source.LXCFS: Reported(lxcfs.point),
                 Source.EVICTIONS: Reported(lambda: self.evict.report),
                 Source.HOLDING: Reported(lambda: holds.report),
+                Source.SPACE_HOLDING: Reported(lambda: space_holds.report),
                 Source.TERMS: Reported(lambda: self.ledger.terms),
                 Source.HOOKED: Reported(net.report),
                 Source.RESCTRL_GROUPS: Reported(lambda: resctrl.report),

@@ -4,9 +4,11 @@ from colod.apply.backend import Backend
 from colod.apply.evict.backend import EvictBackend
 from colod.apply.journal import JobRecord, Journal, TopRecord
 from colod.apply.net.backend import NetBackend
+from colod.apply.quotas.backend import QuotaBackend, quota_journal
 from colod.apply.resctrl.backend import ResctrlBackend
 from colod.apply.settings.backend import SettingsBackend
 from colod.apply.tasks.pins import BATCH, Pins
+from colod.apply.tuning import TuningBackend
 from colod.config.schema import Daemon, DriverName
 from colod.daemon.salvage import salvage
 from colod.errors import ColodError
@@ -15,7 +17,13 @@ from colod.groups.members.mirrors import Mirrors
 from colod.host.systemd.bus import Systemd
 
 # Frozen jobs come first, since nothing else can be done for them until they are thawed.
-_BACKENDS: tuple[type[Backend], ...] = (EvictBackend, SettingsBackend, NetBackend, ResctrlBackend)
+_BACKENDS: tuple[type[Backend], ...] = (
+    EvictBackend,
+    SettingsBackend,
+    NetBackend,
+    ResctrlBackend,
+    TuningBackend,
+)
 
 
 def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: bool = True) -> list[str]:
@@ -27,6 +35,7 @@ def restore(daemon: Daemon, journal: Journal, systemd: Systemd, keep_standing: b
     problems = [
         problem for each in _BACKENDS for problem in each.undo(cgroups, journal, systemd, keep_standing)
     ]
+    problems += QuotaBackend.undo(cgroups, quota_journal(daemon.state_dir), systemd, keep_standing)
 
     for top in journal.all(TopRecord):
         # The top was made by the driver that its record names, whatever the config says now.

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from importlib import import_module
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from colod.core.snapshot import Snapshot
 from colod.model.layout import HostState
@@ -27,8 +28,8 @@ class AlarmFile(NamedTuple):
 
 
 class Reader(ABC, Generic[T]):
-    blocks: ClassVar[bool] = False  # if so, `read` runs in a thread of its own
-    hung: ClassVar[Problem | None] = None  # what to say if it then does not return
+    blocks = False  # if so, `read` runs in a thread of its own
+    hung: Problem | None = None  # what to say if it then does not return
     alarm: AlarmFile | None = None
     rest_seconds = 0.0  # the least time from one read to the next, unless a reading is needed at once
 
@@ -39,6 +40,27 @@ class Reader(ABC, Generic[T]):
     def close(self) -> None:
         """Nobody needs its reading for now. It may be asked again."""
         return
+
+
+class OnDemand(Reader[Any]):
+    """A reader that blocks, and whose code takes no memory on a host that never needs it."""
+
+    blocks = True
+
+    def __init__(self, module: str, name: str, *arguments: object) -> None:
+        self._make: Callable[[], Reader[Any]] = lambda: getattr(import_module(module), name)(*arguments)
+        self._reader: Reader[Any] | None = None
+
+    def read(self, request: Request) -> Any:
+        reader = self._reader = self._reader or self._make()
+        try:
+            return reader.read(request)
+        finally:
+            self.rest_seconds = reader.rest_seconds
+
+    def close(self) -> None:
+        if self._reader:
+            self._reader.close()
 
 
 class Reported(Reader[T]):

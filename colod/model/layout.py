@@ -12,6 +12,7 @@ from colod.model.status import Problem
 from colod.model.timers import Timer
 from colod.model.topology import CoreReservation, Topology
 
+SYSTEM = "(system)"  # stands for all that no group claims; no group can have this name
 _COPY = re.compile(r"[/-]from_\w*_[0-9a-f]{8}(\.slice)?$")
 
 
@@ -179,3 +180,12 @@ def is_copy(path: str) -> bool:
 def job_path(path: str) -> str | None:
     """For a cgroup in colod's own tree, that of the job which holds it."""
     return next((level for level in lineage(path)[2:] if not is_copy(level)), None)
+
+
+def wholes(host: HostState) -> dict[Job, tuple[Job, ...]]:
+    """Each BE job with its parts. A part whose job has ended is a job of its own."""
+    by_path = {job.cgroup.path: job for group in host.layout.be_groups() for job in group.jobs}
+    found: dict[Job, tuple[Job, ...]] = {job: () for job in by_path.values() if job.part_of not in by_path}
+    for part in (job for job in by_path.values() if job.part_of in by_path):
+        found[by_path[part.part_of]] = (*found.get(by_path[part.part_of], ()), part)
+    return found

@@ -16,6 +16,9 @@ class Problem(NamedTuple):
     remedy: str = KEEPS_TRYING
 
 
+NO_LXCFS = Problem("lxcfs is not running, so /proc shows the whole host", "install lxcfs, and start it")
+
+
 class State(StrEnum):
     ACTIVE = "active"
     OBSERVING = "observing"

@@ -48,7 +48,11 @@ class KillRecorder:
             self._worker.submit(partial(self._look, host, snapshot.jobs), "look")
 
     def _look(self, host: HostState, figures: JobFigures | None) -> None:
-        began, now, jobs = time.thread_time(), time.monotonic(), set(measure.be_jobs(host))
+        began, now, jobs = (
+            time.thread_time(),
+            time.monotonic(),
+            {job for group in host.layout.be_groups() for job in group.jobs},
+        )
         if host.config.memory.enabled:
             self._note_kills(jobs)
         self._sizes = {job: use.memory for job, use in figures.jobs.items()} if figures else {}

@@ -2,8 +2,21 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.lab.guests import current
+from tests.support import programs
 from tests.support.colod import Colod
 from tests.support.units import Units
+
+
+def pytest_collection_finish(session):
+    if current() is None and any("objects" in item.fixturenames for item in session.items):
+        programs.compile_for_guests()
+
+
+@pytest.fixture
+def objects():
+    """The folder of the eBPF objects that the host has compiled."""
+    return programs.FOR_GUESTS
 
 
 @pytest.fixture

@@ -62,6 +62,7 @@ def test_each_child_of_a_named_cgroup_is_a_job_that_keeps_its_limits(colod):
     assert colod.ctl("evict", "job_2").returncode == 0 and hog.process.wait() == -signal.SIGTERM
     assert colod.events("evict.end")[0]["data"]["memory"] > 55 * MIB
     assert spinner.poll() is None and other.poll() is None
+    kernel.directory("cpu", f"{top}/job_2").rmdir()  # as its scheduler would
     until(lambda: kernel.V2 or not kernel.directory("memory", f"{top}/job_2").exists())
 
     def is_as_before():

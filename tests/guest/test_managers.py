@@ -4,10 +4,12 @@ import json
 import shutil
 import signal
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
+from colod.errors import ColodError
 from tests.guest.test_eviction import BASE, MARKS, ended
 from tests.support import kernel, memory
 from tests.support.colod import SLEEP
@@ -100,7 +102,12 @@ def test_the_bridges_unit_and_the_hook_move_only_the_managers_descendants(colod,
 @pytest.mark.guests("v2")
 def test_short_of_memory_the_manager_goes_first_until_it_is_critical(colod):
     def claim():
+        """It declines the notices that come before memory is short."""
         notice = colod.get("manager?group=yarn")["notice"]
+        if notice and notice["trigger"] == "growth":
+            with suppress(ColodError):
+                colod.post("manager/claim", group="yarn", notice=notice["id"], seconds=0)
+            return None
         return notice and colod.post("manager/claim", group="yarn", notice=notice["id"]) and notice
 
     colod.start(

@@ -56,8 +56,12 @@ def test_capacity_shrinks_with_load_grows_after_calm_and_its_forecast_survives_a
     assert load["cpu"]["total"]["1m"]["peak"] > 0.7 > load["cpu"]["total"]["1m"]["mean"] - 0.3
     assert load["memory"]["total"]["now"] == load["memory"]["SYSTEM"]["now"] > 0
 
+    colod.reload(config.format("1s").replace("[node]", "[node]\ncpu_factor = 3"))
+    settles(lambda: 1.8 < stream.lines("capacity")[-1]["batch_cpu"] <= 3, timeout=60, seconds=1)
+    assert colod.get("capacity")["cpu"]["total"] == 1 and "cores as 3" in colod.ctl("capacity").stdout
+    assert "too little history" in colod.ctl("advise").stdout
     colod.reload(config.format("1s"))
-    settles(lambda: stream.lines("capacity")[-1]["batch_cpu"] > 0.6, timeout=60, seconds=1)
+    settles(lambda: 0.6 < stream.lines("capacity")[-1]["batch_cpu"] <= 1, timeout=60, seconds=1)
     until(lambda: stream.lines("heartbeat"))
     colod.kill()
     after = colod.start().get("capacity")

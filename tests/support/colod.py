@@ -54,8 +54,10 @@ class Colod:
         self._children = []
         (self.folder / "colod.d").mkdir()
         (self.folder / "colod.d" / "99-forced.toml").write_text(forced)
-        if current() is None:  # Outside a guest, a reservation may confine only the test's own cgroups.
-            (self.folder / "colod.d" / "99-shared.toml").write_text("[cores]\nconfine_system = false\n")
+        if current() is None:  # Outside a guest, colod may confine and trace only the test's own cgroups.
+            (self.folder / "colod.d" / "99-shared.toml").write_text(
+                "[cores]\nconfine_system = false\n[health]\nebpf = false\n"
+            )
             # Nor may a selector lead to this machine's engines: a test names the sockets of its own.
             (self.folder / "colod.d" / "00-shared.toml").write_text("[containers]\nsockets = []\n")
         self.config.write_text(

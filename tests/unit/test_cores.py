@@ -219,7 +219,9 @@ def test_drop_ins_are_written_only_where_asked_and_spare_other_files(tmp_path, m
     entry = {"group": "g-1", "slice": r"colod_be-g\x2d1.slice", "running": True}
     monkeypatch.setattr("colod.host.systemd.dropins.UNIT_DIR", tmp_path)
     monkeypatch.setattr(
-        dropins, "call", lambda *_: {"units": [entry | {"unit": name} for name in names], "kept": []}
+        dropins,
+        "call",
+        lambda *_: {"units": [entry | {"unit": name} for name in names], "kept": [], "own_proc": []},
     )
     assert colodctl(["drop-ins"]) == 0 and colodctl(["drop-ins", "--install", "a", "typo"]) == 2
     assert "typo.service needs no drop-in" in capsys.readouterr().err and not list(tmp_path.iterdir())

@@ -3,9 +3,9 @@
 from colod.config import Config, Group, Qos
 from colod.core.harm import over_marks
 from colod.core.readings.probes import BUCKETS, GroupReading, Histogram, Pressure, Waits
-from colod.model.layout import GroupLayout, HostState, Layout
+from colod.model.layout import SYSTEM, GroupLayout, HostState, Layout
 from colod.record.history.marks import Marks
-from colod.record.history.suspects import SYSTEM, Member, rank
+from colod.record.history.suspects import Member, rank
 
 
 def test_a_spell_over_a_mark_is_one_incident_and_the_next_waits_out_the_rest():

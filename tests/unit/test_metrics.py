@@ -15,7 +15,8 @@ from colod.control.probes.figures import figures
 from colod.errors import ConfigError
 from colod.record.metrics import listener
 from colod.record.metrics.exposition import render
-from colod.record.metrics.families import FAMILIES, Replies
+from colod.record.metrics.families import FAMILIES
+from colod.record.metrics.replies import Replies
 from tests.support.history import DASHBOARD, ETC, MARKUP, RULES, fetch, free_port, metrics_named, samples
 
 NAMES = {family.name for family in FAMILIES}
@@ -72,7 +73,10 @@ def test_every_alert_fires_on_its_cause_and_on_nothing_else():
 def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist():
     for file in (RULES, DASHBOARD):
         assert set() < metrics_named(file.read_text()) <= NAMES
-    assert metrics_named((ETC.parent / "docs/metrics.md").read_text()) == NAMES
+    assert (
+        metrics_named("".join((ETC.parent / f"docs/{page}.md").read_text() for page in ("metrics", "health")))
+        == NAMES
+    )
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ class EvictBackend(Backend):
             self.tell(host, action)
         else:
             self._worker.submit(
-                partial(self._end, host, action), action.need.trigger.can_wait and action.need.trigger
+                partial(self._end, host, action), action.need.trigger.is_for_memory or action.need.trigger
             )
 
     def tell(self, host: HostState, action: End | Freeze | Thaw) -> None:
@@ -99,8 +99,8 @@ class EvictBackend(Backend):
         self.steps.stopping.set()
         self._worker.wait(_CLOSE_SECONDS)
 
-    @staticmethod
-    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+    @classmethod
+    def undo(cls, cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
         Freezer(cgroups, journal).thaw_all()
         return []
 

@@ -11,7 +11,7 @@ from colod.apply.evict.freezer import Freezer
 from colod.apply.evict.identity import Identity, in_words
 from colod.apply.evict.notice import tell_units
 from colod.apply.evict.signals import Signals
-from colod.apply.evict.steps import Steps, critical, describe, ending, measured
+from colod.apply.evict.steps import Steps, critical, describe, ending, measured, still_fills
 from colod.config import Config
 from colod.control.evict.choice import Candidate
 from colod.control.evict.needs import Need, Trigger
@@ -125,13 +125,17 @@ class ManagerHandoff:
         """Returns why the job need no longer go, if that is so."""
         steps, trigger = self._steps, notice.need.trigger
         began = time.monotonic()
-        while (now := time.monotonic()) < notice.until and not self._gone(notice):
+        while (
+            (now := time.monotonic()) < notice.until
+            and not self._gone(notice)
+            and not still_fills(notice.need)
+        ):
             if steps.called_off(notice.need):
                 return "its eviction was called off"
             if steps.memory_short or critical(config):
                 if trigger.can_wait:
                     return "memory needs an eviction first"
-                if critical(config) or (trigger is Trigger.MANUAL and now - began >= config.evict.grace):
+                if critical(config) or (trigger.is_exact and now - began >= config.evict.grace):
                     break
             elif trigger.is_for_memory and not notice.frozen and now - self._short_at >= _RELIEF_SECONDS:
                 return "memory is no longer short"

@@ -1,5 +1,6 @@
 """Ends one job: notice, a request to stop, grace, SIGKILL, and the wait for its memory. All of it blocks."""
 
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -130,7 +131,7 @@ class Steps:
                     self._context.journal.put(replace(record, part_of_run=0))
 
         def hurry() -> bool:
-            return at_once or critical(config, need)
+            return at_once or critical(config, need) or still_fills(need)
 
         message = f"evicting {in_words(job, identity)}, which holds {size_text(held)}: {need.reason}"
         pids = processes.members()[:_PIDS_LISTED]
@@ -143,7 +144,9 @@ class Steps:
         if not self.called_off(need):
             for cgroup in processes.cgroups:
                 self._freezer.force_thaw(cgroup)
-            by_systemd = self._stop_units(job, processes, lambda: critical(config, need), at_once)
+            by_systemd = self._stop_units(
+                job, processes, lambda: critical(config, need) or still_fills(need), at_once
+            )
             stop = self._stop_container(job, need, config, grace, hurry)
             by_engine = bool(stop and stop.taken)
             if not (hurry() and processes.may_be_killed):
@@ -188,7 +191,7 @@ class Steps:
     ) -> None:
         """A long grace for another cause shrinks to the usual one when memory needs this thread."""
         usual_end = time.monotonic() + config.evict.grace
-        yields = need.trigger in (Trigger.MANUAL, Trigger.CPU_STARVATION)
+        yields = not need.trigger.is_for_memory
 
         def over() -> bool:
             processes.hasten()
@@ -291,6 +294,17 @@ class Steps:
         while not done() and (left := deadline - time.monotonic()) > 0:
             if self.stopping.wait(min(left, _POLL_SECONDS)):
                 return
+
+
+def still_fills(need: Need) -> bool:
+    """A job that goes for disk space has its grace only until half of what was left is gone."""
+    if need.trigger is not Trigger.DISK_SPACE:
+        return False
+    with suppress(OSError):
+        found = os.statvfs(need.figures["filesystem"])
+        free = found.f_bavail * found.f_frsize if need.figures["unit"] == "bytes" else found.f_favail
+        return bool(free < need.figures["free"] / 2)
+    return False
 
 
 def critical(config: Config, need: Need | None = None) -> bool:

@@ -124,8 +124,8 @@ class NetBackend(Backend):
         for worker in (self._shaping, self._sorting):
             worker.wait(_STOP_SECONDS)
 
-    @staticmethod
-    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+    @classmethod
+    def undo(cls, cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
         problems = []
         if any(not (keep_standing and record.stripped) for record in journal.all(LinkRecord)):
             from colod.apply.net import hooks  # It loads pyroute2.

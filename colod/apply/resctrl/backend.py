@@ -65,6 +65,6 @@ class ResctrlBackend(Backend):
     def close(self) -> None:
         self._worker.wait(_STOP_SECONDS)
 
-    @staticmethod
-    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+    @classmethod
+    def undo(cls, cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
         return undo_all(journal)

@@ -88,8 +88,8 @@ class SettingsBackend(Backend):
         self._values.flush(_FLUSH_SECONDS)
         self._guard.close()
 
-    @staticmethod
-    def undo(cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
+    @classmethod
+    def undo(cls, cgroups: Cgroups, journal: Journal, systemd: Systemd, keep_standing: bool) -> list[str]:
         def stays(cgroup: Cgroup) -> bool:
             return keep_standing and cgroup.owned and cgroup.be and cgroups.primary.populated(cgroup.path)
 

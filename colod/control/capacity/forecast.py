@@ -46,8 +46,12 @@ def learn(peaks: Peaks, config: Capacity, seconds: float, cpu: float, memory: fl
 
 def _added(histogram: Histogram, kept: float, value: float, weight: float) -> Histogram:
     aged = {bucket: old * kept for bucket, old in histogram.items() if old * kept > weight * _FORGOTTEN}
-    bucket = math.ceil(math.log(max(value, 1.0), RATIO))
+    bucket = bucket_of(value)
     return aged | {bucket: aged.get(bucket, 0.0) + weight}
+
+
+def bucket_of(value: float) -> int:
+    return math.ceil(math.log(max(value, 1.0), RATIO))
 
 
 def forecast(peaks: Peaks, config: Capacity) -> Forecast | None:
@@ -56,12 +60,12 @@ def forecast(peaks: Peaks, config: Capacity) -> Forecast | None:
         return None
     margin = 1 + config.margin_percent / 100
     return Forecast(
-        FIRST_CORES * _quantile(peaks.cpu, CPU_QUANTILE) * margin,
-        int(FIRST_BYTES * _quantile(peaks.memory, MEMORY_QUANTILE) * margin),
+        FIRST_CORES * quantile(peaks.cpu, CPU_QUANTILE) * margin,
+        int(FIRST_BYTES * quantile(peaks.memory, MEMORY_QUANTILE) * margin),
     )
 
 
-def _quantile(histogram: Histogram, share: float) -> float:
+def quantile(histogram: Histogram, share: float) -> float:
     """The upper edge of its bucket."""
     left = share * sum(histogram.values())
     for bucket in sorted(histogram):

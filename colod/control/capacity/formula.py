@@ -8,8 +8,12 @@ def _spare(total: float, percent: float, reserved: float, others_used: float) ->
 
 
 def batch_cpu(config: Config, cpus: float, others_used: float) -> float:
-    """The cores that a scheduler may fill with batch work, when services and the system use `others_used`."""
-    return _spare(cpus, config.capacity.cpu_percent, config.node.reserved_cpu.of(cpus), others_used)
+    """The cores that a scheduler may fill with batch work, when services and the system use `others_used`.
+
+    The arguments count this host's cores. The result counts those of a host whose `cpu_factor` is 1.
+    """
+    spare = _spare(cpus, config.capacity.cpu_percent, config.node.reserved_cpu.of(cpus), others_used)
+    return spare * config.node.cpu_factor
 
 
 def batch_memory(config: Config, total: int, others_used: int) -> int:

@@ -39,8 +39,10 @@ def capacity_reply(reading: Measured) -> dict[str, Any]:
         "mid_cpu": mid_cpu,
         "mid_memory": mid_memory,
         "forecast_history": round(history),
+        "margin_percent": config.capacity.margin_percent,
         "cpu": {
             "total": cpus,
+            "factor": config.node.cpu_factor,
             "percent": config.capacity.cpu_percent,
             "reserved": config.node.reserved_cpu.of(cpus),
             "others_used": round(cpu.others_held, 3),

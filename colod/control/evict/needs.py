@@ -37,15 +37,16 @@ class Trigger(StrEnum):
     MANUAL = "manual"
     GROWTH = "growth"
     SLOWDOWN = "slowdown"
+    DISK_SPACE = "disk_space"
 
     @property
     def is_for_memory(self) -> bool:
-        return self not in (Trigger.CPU_STARVATION, Trigger.MANUAL, Trigger.SLOWDOWN)
+        return self is not Trigger.CPU_STARVATION and not self.is_exact
 
     @property
     def is_exact(self) -> bool:
         """Whether only the end of the chosen job answers it."""
-        return self in (Trigger.MANUAL, Trigger.SLOWDOWN)
+        return self in (Trigger.MANUAL, Trigger.SLOWDOWN, Trigger.DISK_SPACE)
 
     @property
     def only_asks(self) -> bool:

@@ -51,10 +51,11 @@ class JobFigures(msgspec.Struct, frozen=True):
 
 
 class Holding(msgspec.Struct, frozen=True):
-    """The jobs that are held for lack of memory."""
+    """The jobs that are held for lack of memory, or of disk space."""
 
     held: frozenset[Job] = frozenset()
     signalled: frozenset[Job] = frozenset()  # thawed for a while, so that they can answer a signal
+    loose: frozenset[Job] = frozenset()  # held ones that could not be frozen
 
 
 class Usual(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from colod.config import Config
 from colod.control.net import plan
 from colod.core.readings.links import Way
-from colod.ctl.doctor import extras
+from colod.ctl.doctor import extras, filesystems
 from colod.ctl.doctor.engines import engines
 from colod.ctl.doctor.findings import Finding, Verdict, judged
 from colod.ctl.doctor.host import Host
@@ -172,10 +172,12 @@ CHECKS: dict[str, Callable[[Host, Config], Iterator[Finding]]] = {
     "memory": _memory,
     "evict": _evict,
     "io": _io,
+    "space": filesystems.mount_options,
     "net": _net,
     "limits": _limits,
     "containers": engines,
     "burst": extras.burst,
     "resctrl": extras.resctrl,
     "vendor": extras.vendor,
+    "own_proc": filesystems.lxcfs,
 }

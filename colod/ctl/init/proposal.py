@@ -42,6 +42,8 @@ _ABOUT = {
     "memory": "Protects the services' memory, and moves a ceiling on BE's.",
     "evict": "Ends BE jobs when memory runs out.",
     "io": "Gives BE the disk bandwidth that services leave.",
+    "space": "Holds a batch job that is about to fill a filesystem which a service writes to.",
+    "tuning": "Sets the host's watermarks, dirty limits and queue depths, once you give a value.",
     "net": "Gives BE the network bandwidth that services leave.",
     "burst": "Lets a group with cpu_burst = true exceed its CPU quota in bursts.",
     "resctrl": "Divides the L3 cache and memory bandwidth, once a class is given a share.",

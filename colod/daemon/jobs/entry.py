@@ -93,7 +93,12 @@ class Entry:
             return self._reconciling.call(
                 lambda: _reply(body, register(body.group, named, body.name or "", uid))
             )
-        return self._reconciling.call(lambda: self._enter(body, caller, uid))
+        return self._reconciling.call(lambda: self._with_own_proc(self._enter(body, caller, uid)))
+
+    def _with_own_proc(self, reply: Reply) -> Reply:
+        config = self._reconciling.reconciler.host.config
+        asked = config.groups[reply["group"]].own_proc and not config.only_observes
+        return reply | {"own_proc": True} if asked else reply
 
     def _enter(self, body: _Body, caller: process.Process, uid: int) -> Reply:
         """In the reconciler's thread, so that no other job starts between the check and the move."""

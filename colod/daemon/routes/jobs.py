@@ -12,6 +12,7 @@ from colod.config.deadline import LONGEST_SECONDS
 from colod.control.jobs.controller import JobsController
 from colod.control.memory.controller import MemoryController
 from colod.control.memory.job_notes import why_held
+from colod.control.space import controller as space
 from colod.core.engine import View
 from colod.daemon.jobs.entry import Entry
 from colod.daemon.jobs.line import Line, Waiter
@@ -119,6 +120,8 @@ def _running(host: HostState, view: View, job: Job, run: Run) -> Row:
         state, reason = "running", "it is being evicted"
     elif limited and (why := why_held(allowances, job)):
         state, reason = "held", why
+    elif view.outcomes["space"].applied and (full := view.state_of(space.SpaceController).held.get(job)):
+        state, reason = "held", space.why_held(full[0])
     elif snapshot.evictions and job in snapshot.evictions.frozen:
         state, reason = "held", "it is frozen while BE is starved of CPU"
     elif promotion:

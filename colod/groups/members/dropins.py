@@ -1,4 +1,4 @@
-"""Decides which services need a `Slice=` drop-in, and which have one that is out of date."""
+"""Decides which services need a drop-in, and which have one that is out of date."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,8 @@ from colod.config import Qos
 from colod.groups.members.timers import cgroup_path
 from colod.groups.members.units import selected
 from colod.host.systemd.bus import Systemd
-from colod.host.systemd.dropins import installed
-from colod.model.layout import GroupLayout, HostState, lineage
+from colod.host.systemd.dropins import installed, with_own_proc
+from colod.model.layout import GroupLayout, HostState, JobKind, lineage
 from colod.model.restrictions import DISK_PROPERTIES, FILTERS
 from colod.model.settings import UINT64_MAX
 
@@ -34,7 +34,7 @@ def drop_ins(host: HostState, systemd: Systemd) -> dict[str, list[dict[str, Any]
     slices = {group.own.unit for group in layout.groups.values() if group.own}
     owners |= {unit: None for unit, name in present.items() if unit not in named and name not in slices}
 
-    reply: dict[str, list[dict[str, Any]]] = {"units": [], "kept": []}
+    reply: dict[str, list[dict[str, Any]]] = {"units": [], "kept": [], "own_proc": _own_proc(host)}
     for unit, owner in sorted(item for item in owners.items() if item[0].endswith(".service")):
         wanted = owner.own.unit if owner and owner.own and _needs_slice(host, owner) else None
         entry = {"unit": unit, "group": owner.name if owner else None}
@@ -45,6 +45,19 @@ def drop_ins(host: HostState, systemd: Systemd) -> dict[str, list[dict[str, Any]
             active = systemd.load(unit, "ActiveState", "Unit") in ("active", "activating", "reloading")
             reply["units"].append(entry | {"slice": wanted, "running": active, "timers": started})
     return reply
+
+
+def _own_proc(host: HostState) -> list[dict[str, Any]]:
+    """A `group` of None means that the drop-in has to go."""
+    present, owners = with_own_proc(), dict[str, str]()
+    for name, config in reversed(host.config.ranked_groups()):
+        if group := host.layout.groups.get(name):
+            units = [*(job.cgroup.unit for job in group.jobs if job.kind is JobKind.UNIT), *group.absent]
+            units += (each.unit for each in group.dormant)
+            units += (unit for pattern in config.units for unit in selected(pattern, present, group.timers))
+            owners |= {unit: name for unit in units if unit and unit.endswith(".service")}
+    wanted = {unit: name for unit, name in owners.items() if host.config.groups[name].own_proc}
+    return [{"unit": unit, "group": wanted.get(unit)} for unit in sorted({*wanted, *present})]
 
 
 def _needs_slice(host: HostState, group: GroupLayout) -> bool:

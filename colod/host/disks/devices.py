@@ -10,19 +10,11 @@ from typing import NamedTuple
 
 from colod.core.readings.disks import Disk, Target
 from colod.errors import ColodError
-from colod.host.kernel import files
+from colod.host.kernel import files, mounts
 
 _IN_MEMORY = re.compile(r"z?ram\d+")
 _NVME_PATH = re.compile(r"(nvme\d+)c\d+(n\d+)")
 _CGROUP_WRITEBACK = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs")
-
-
-class _Mount(NamedTuple):
-    key: str
-    point: str
-    kind: str
-    source: str
-    options: list[str]
 
 
 class _Node(NamedTuple):
@@ -47,7 +39,7 @@ class Devices:
             else:
                 with suppress(OSError):  # it went away meanwhile
                     self._add(name)
-        self._mounts = list(_mounts(files.read(f"{proc}/self/mountinfo")))
+        self._mounts = mounts.parse(files.read(f"{proc}/self/mountinfo"))
         self.disks = {disk.name: disk for disk in map(self._disk, self._stacks())}
         self.on_zfs = tuple(m.point for m in self._mounts if m.kind == "zfs" and "rw" in m.options)
 
@@ -138,18 +130,14 @@ class Devices:
             return [_key(found.st_rdev)]
         if os.major(found.st_dev):
             return [_key(found.st_dev)]
-        real = Path(os.path.realpath(path))
-        above = (mount for mount in reversed(self._mounts) if real.is_relative_to(mount.point))
-        mount = max(above, key=lambda mount: len(mount.point), default=None)
+        mount = mounts.holding(self._mounts, os.path.realpath(path))
         if mount and mount.kind == "btrfs":
             member = os.path.basename(os.path.realpath(mount.source))
             for folder in self._sys.glob("fs/btrfs/*/devices"):
                 if member in (names := files.names(folder)):
                     return [self._nodes[name].key for name in names if name in self._nodes]
-        for option in mount.options if mount and mount.kind == "overlay" else ():
-            name, _, upper = option.partition("=")
-            if name == "upperdir" and mount and not Path(upper).is_relative_to(mount.point):
-                return self._behind(upper)
+        if mount and (upper := mounts.upper_folder(mount)) and not Path(upper).is_relative_to(mount.point):
+            return self._behind(upper)
         raise ColodError(
             f"{path} is on {mount.kind if mount else 'a filesystem'}, which has no disk to limit"
         )
@@ -166,14 +154,5 @@ def _text(file: Path) -> str:
         return ""
 
 
-def _uncovered(mount: _Mount) -> bool:
+def _uncovered(mount: mounts.Mount) -> bool:
     return "rw" in mount.options and (mount.kind not in _CGROUP_WRITEBACK or "data=journal" in mount.options)
-
-
-def _mounts(mountinfo: str) -> Iterator[_Mount]:
-    for line in filter(None, mountinfo.split("\n")):
-        head, _, tail = line.partition(" - ")
-        (_, _, key, _, point, *_), (kind, source, options) = head.split(" "), tail.split(" ", 2)
-        yield _Mount(
-            key, files.unescaped(point), kind, files.unescaped(source), files.unescaped(options).split(",")
-        )

@@ -15,7 +15,7 @@ from colod.host.kernel.boot import uptime
 from colod.host.kernel.held import Held
 from colod.host.memory.accounts import read_account, read_swapped
 from colod.host.reader import Reader, Request
-from colod.model.layout import Job, Layout
+from colod.model.layout import Job, Layout, wholes
 
 # The reader rests for a multiple of its cost: while jobs race for the last room, while a decision may depend on
 # its figures, and otherwise.
@@ -42,9 +42,9 @@ class JobsReader(Reader[JobFigures]):
         began, host, last, now = time.thread_time(), request.host, request.snapshot.jobs, request.now
         if host.layout is not self._layout:
             self._layout, self._held = host.layout, Held()
-        wholes = {job: (job, *parts) for job, parts in measure.wholes(host).items()}
+        members = {job: (job, *parts) for job, parts in wholes(host).items()}
         terms, jobs = request.snapshot.terms or {}, {}
-        for job, whole in wholes.items():
+        for job, whole in members.items():
             files = (self._cgroups.cpu_file(each.cgroup.path) for each in whole)
             seconds = sum(cpu_seconds_in(self._held.read(file)) or 0.0 for file in files)
             before = last and last.jobs.get(job)
@@ -55,17 +55,17 @@ class JobsReader(Reader[JobFigures]):
             jobs[job] = JobUse(seconds, cores, runnable=runnable)
         figures = JobFigures(now, jobs)
         if (use := request.snapshot.memory) and guards(host):
-            figures = self._with_memory(figures, wholes, use, request)
+            figures = self._with_memory(figures, members, use, request)
         used = host.config.memory.enabled or any(each.runnable is not None for each in jobs.values())
         factor = _REST_FACTOR_URGENT if request.urgent else _REST_FACTOR if used else _REST_FACTOR_UNUSED
         self.rest_seconds = (time.thread_time() - began) * factor
         return figures
 
     def _with_memory(
-        self, figures: JobFigures, wholes: dict[Job, tuple[Job, ...]], use: MemoryUse, request: Request
+        self, figures: JobFigures, members: dict[Job, tuple[Job, ...]], use: MemoryUse, request: Request
     ) -> JobFigures:
         cgroups, held, last = self._cgroups, self._held, request.snapshot.jobs
-        found = {j: read_account(cgroups, j.cgroup.path, held) for whole in wholes.values() for j in whole}
+        found = {j: read_account(cgroups, j.cgroup.path, held) for whole in members.values() for j in whole}
         info = memory.meminfo()
         sizes = {
             job: measure.freed_by_end(cgroups, job, a.private if a else None) for job, a in found.items()
@@ -84,7 +84,7 @@ class JobsReader(Reader[JobFigures]):
         least = (figures.time - last.time if last else 0.0) * _STALLED_SHARE
         spare = info.available - use.protected_cache - use.share(request.host.config.memory.reserve_percent)
         blame, jobs = self._blame(sizes, use, info), {}
-        for job, whole in wholes.items():
+        for job, whole in members.items():
             size = sum(sizes[each] for each in whole)
             waits = [
                 t - (stalls.get(each) or 0.0) for each in whole if (t := self._stalls.get(each)) is not None

@@ -14,7 +14,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.jobs import measure
 from colod.host.kernel import files
 from colod.host.reader import Reader, Request
-from colod.model.layout import HostState, Job, lineage
+from colod.model.layout import HostState, Job, lineage, wholes
 
 _REST_FACTOR = 20
 _MOST_PROCESSES, _MOST_FILES = 256, 4096  # of a job
@@ -57,9 +57,10 @@ class LocksReader(Reader[tuple[HeldLock, ...]]):
     def read(self, request: Request) -> tuple[HeldLock, ...]:
         began, host, snapshot = time.thread_time(), request.host, request.snapshot
         if host is not self._host:
-            wholes = measure.wholes(host).items()
             self._host, self._holders = host, {}
-            self._jobs = {each.cgroup.path: job for job, parts in wholes for each in (job, *parts)}
+            self._jobs = {
+                each.cgroup.path: job for job, parts in wholes(host).items() for each in (job, *parts)
+            }
         locks = _parse(files.read("/proc/locks"))
         self._holders = {lock: self._holders[lock] for lock in locks if lock in self._holders}
         self._find_holders(locks - self._holders.keys())

@@ -2,7 +2,7 @@
 
 import math
 import signal
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -10,7 +10,7 @@ from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import files, memory
 from colod.host.kernel.held import Held
 from colod.host.memory.accounts import read_private
-from colod.model.layout import HostState, Job, JobKind
+from colod.model.layout import Job, JobKind
 from colod.model.settings import CPU_MAX, CPUSET, Setting
 
 # Of a job with more threads, this many are looked at.
@@ -21,19 +21,6 @@ _ROUTINE_SIGNALS = sum(
     1 << (getattr(signal, f"SIG{name}") - 1)
     for name in ("ALRM", "CHLD", "IO", "PIPE", "PROF", "URG", "VTALRM")
 )
-
-
-def be_jobs(host: HostState) -> Iterator[Job]:
-    return (job for group in host.layout.be_groups() for job in group.jobs)
-
-
-def wholes(host: HostState) -> dict[Job, tuple[Job, ...]]:
-    """Each BE job with its parts. A part whose job has ended is a job of its own."""
-    by_path = {job.cgroup.path: job for job in be_jobs(host)}
-    found: dict[Job, tuple[Job, ...]] = {job: () for job in by_path.values() if job.part_of not in by_path}
-    for part in (job for job in by_path.values() if job.part_of in by_path):
-        found[by_path[part.part_of]] = (*found.get(by_path[part.part_of], ()), part)
-    return found
 
 
 def is_running(cgroups: Cgroups, job: Job) -> bool:

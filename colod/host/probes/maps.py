@@ -3,14 +3,14 @@
 import ctypes
 import mmap
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from colod.host.kernel.syscalls import syscall
 
-_LOOKUP, _UPDATE, _DELETE = 1, 2, 3
+_LOOKUP, _UPDATE, _DELETE, _NEXT_KEY = 1, 2, 3, 4
 _ELEMENT = struct.Struct("=I4xQQQ")  # bpf_attr: map, key, value, flags
 
 
@@ -42,9 +42,20 @@ class Map:
         with suppress(FileNotFoundError):
             self._call(_DELETE, key, 0)
 
+    def items(self, key_size: int, most: int) -> Iterator[tuple[bytes, bytes]]:
+        """If a program deletes the key at hand, the walk starts again, so `most` bounds its steps."""
+        key, following = b"", ctypes.create_string_buffer(key_size)
+        for _ in range(most):
+            try:
+                self._call(_NEXT_KEY, key, ctypes.addressof(following))
+            except FileNotFoundError:
+                return
+            with suppress(FileNotFoundError):
+                yield (key := following.raw), self.get(key)
+
     def _call(self, command: int, key: bytes, value_address: int) -> None:
         held = ctypes.create_string_buffer(key)
-        attributes = _ELEMENT.pack(self._fd, ctypes.addressof(held), value_address, 0)
+        attributes = _ELEMENT.pack(self._fd, ctypes.addressof(held) if key else 0, value_address, 0)
         syscall("bpf", command, attributes, len(attributes))
 
 

@@ -1,14 +1,18 @@
-"""Where the `Slice=` drop-ins of `colodctl drop-ins` lie."""
+"""Where the drop-ins of `colodctl drop-ins` lie."""
 
 from contextlib import suppress
 from pathlib import Path
 
 UNIT_DIR = Path("/etc/systemd/system")
-FILE = "90-colod-slice.conf"
+FILE, OWN_PROC_FILE = "90-colod-slice.conf", "90-colod-proc.conf"
 
 
-def file_of(unit: str) -> Path:
-    return UNIT_DIR / f"{unit}.d" / FILE
+def file_of(unit: str, name: str = FILE) -> Path:
+    return UNIT_DIR / f"{unit}.d" / name
+
+
+def with_own_proc() -> list[str]:
+    return sorted(file.parent.stem for file in UNIT_DIR.glob(f"*.service.d/{OWN_PROC_FILE}"))
 
 
 def installed() -> dict[str, str]:

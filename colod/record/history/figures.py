@@ -98,7 +98,7 @@ class Step:
         yield self._node(at, host, memory, observed)
         for group in host.layout.groups.values():
             if group.jobs or group.name in self._core_seconds:
-                yield self._group(at, host, group)
+                yield self._group(at, host, group, memory)
         yield from self.latency.holds(at)
         for name, disks in self._disks.items():
             yield records.DiskUse(
@@ -145,6 +145,7 @@ class Step:
             None if lowest_kib is None else int(lowest_kib) << 10,
             self._evictions,
             observed,
+            max(0, memory.usable - memory.available - memory.be_fixed),
         )
 
     def _cpu_ceiling(self, start: float, cpus: int) -> tuple[float, int]:
@@ -158,12 +159,15 @@ class Step:
             then, level = max(then, at), cores
         return area / (then - start) if then > start else level, cuts
 
-    def _group(self, at: float, host: HostState, group: GroupLayout) -> records.GroupUse:
+    def _group(self, at: float, host: HostState, group: GroupLayout, memory: MemoryUse) -> records.GroupUse:
         cpu = round(self._core_seconds.get(group.name, 0.0) / self.seconds, 3)
         row = records.GroupUse(at, round(self.seconds, 3), group.name, str(group.qos), len(group.jobs), cpu)
         if group.qos.is_service:
             row.runq_target_us = runq_target_us(host, group.name)
             self.latency.fill(row)
+            uses = [memory.services[each.path] for each in group.occupied if each.path in memory.services]
+            if uses and len(uses) == len(group.occupied):
+                row.memory = sum(max(0, use.used - use.cold) for use in uses)
         if not (readings := self._readings.get(group.name)):
             return row
         row.runq_mean_us = _mean((reading.mean_wait_us for reading in readings), 1)

@@ -5,21 +5,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from colod.config import Qos
+from colod.control.health.controller import Tracks
 from colod.core.readings.cpu import CpuUse
 from colod.core.readings.disks import DiskSample, total
 from colod.core.readings.probes import GroupReading
 from colod.host.cgroups.mounts import Cgroups
 from colod.host.kernel import memory
-from colod.model.layout import GroupLayout, HostState, is_within
-from colod.record.history import records, suspects
+from colod.model.layout import SYSTEM, GroupLayout, HostState, is_within
+from colod.record.history import records, stacks, suspects
 from colod.record.history.inputs import rounded
 from colod.record.history.marks import Breach
-from colod.record.history.suspects import SYSTEM, Member
+from colod.record.history.suspects import Member
 
 BEFORE_SECONDS, AFTER_SECONDS = 10.0, 5.0
 _MOST_OPEN = 16
 _MOST_ACTIONS = 30
 _MOST_TICKS = 512
+_MOST_UNUSUAL_ELSEWHERE = 20
 
 Uses = list[
     tuple[float, float, dict[str, float]]
@@ -37,6 +39,7 @@ class _Open(NamedTuple):
     host: HostState
     members: dict[Member, float]  # at the breach: CPU seconds so far, or bytes held
     memory_used: int
+    stacks: list[records.Stack]
 
 
 class Incidents:
@@ -49,6 +52,7 @@ class Incidents:
         self._readings: deque[tuple[str, GroupReading]] = deque()
         self._disks: deque[DiskSample] = deque()
         self._actions: deque[tuple[float, str, str]] = deque()
+        self._health: deque[tuple[float, Tracks]] = deque()
         self._open: list[_Open] = []
 
     def add_tick(self, snapshot: CpuUse, ceiling: float | None) -> None:
@@ -60,24 +64,28 @@ class Incidents:
     def add_disk(self, sample: DiskSample) -> None:
         self._disks.append(sample)
 
+    def add_health(self, time: float, tracks: Tracks) -> None:
+        self._health.append((time, {series: track for series, track in tracks.items() if track.at == time}))
+
     def add_action(self, time: float, kind: str, message: str) -> None:
         self._actions.append((time, kind, message))
 
     def begin(self, host: HostState, breach: Breach) -> None:
         if len(self._open) >= _MOST_OPEN:
             return
+        blocked = stacks.blocked(self._cgroups, host.layout.groups[breach.service])
         members: dict[Member, float] = {}
         if breach.kind != "io":
             measure = self._cgroups.cpu_seconds if breach.kind == "runq" else self._cgroups.working_set
             members = suspects.census(self._cgroups, host, measure)
         info = memory.meminfo()
-        self._open.append(_Open(breach, host, members, info.usable - info.available))
+        self._open.append(_Open(breach, host, members, info.usable - info.available, blocked))
 
-    def finished(self, now: float, at_once: bool) -> Iterator[records.Incident]:
+    def finished(self, now: float, at_once: bool) -> Iterator[tuple[records.Incident, list[records.Stack]]]:
         """Those whose time is over. Their `at` is still monotonic, and they have no id."""
         for each in [o for o in self._open if at_once or now >= o.breach.reading.at + AFTER_SECONDS]:
             self._open.remove(each)
-            yield self._describe(each)
+            yield self._describe(each), each.stacks
         oldest = min([now, *(each.breach.reading.at for each in self._open)]) - BEFORE_SECONDS - 1
         while self._ticks and self._ticks[0].snapshot.time < oldest:
             self._ticks.popleft()
@@ -87,6 +95,8 @@ class Incidents:
             self._disks.popleft()
         while self._actions and self._actions[0][0] < oldest:
             self._actions.popleft()
+        while self._health and self._health[0][0] < oldest:
+            self._health.popleft()
 
     def _describe(self, opened: _Open) -> records.Incident:
         breach, host = opened.breach, opened.host
@@ -120,6 +130,7 @@ class Incidents:
             moments,
             symptoms,
             sorted(nearest, key=lambda action: action.offset),
+            _health([tracks for at, tracks in self._health if near(at)], service),
         )
 
     def _suspects(self, opened: _Open, cores: Uses, blame: dict[str, float] | None) -> list[records.Suspect]:
@@ -139,6 +150,23 @@ class Incidents:
         until, since = breach.reading.at, breach.reading.at - breach.reading.seconds
         during, before = _means(uses, since, until), _means(uses, until - BEFORE_SECONDS, since)
         return suspects.rank(host, breach.service, during or {}, before, members, blame)
+
+
+def _health(readings: list[Tracks], service: str) -> list[records.HealthFigure]:
+    """All of the host's and the service's own, and those of devices and other groups that were unusual."""
+    own, others = [], []
+    for series in dict.fromkeys(series for tracks in readings for series in tracks):
+        tracks = [each[series] for each in readings if series in each]
+        worst = max(tracks, key=lambda track: (track.is_unusual(series), track.value))
+        where, unusual = (series.group or None, series.device or None), worst.is_unusual(series)
+        figure = records.HealthFigure(
+            series.figure, *where, round(worst.value, 4), rounded(worst.usual, 4), unusual
+        )
+        if where in ((None, None), (service, None)):
+            own.append(figure)
+        elif unusual:
+            others.append(figure)
+    return own + others[:_MOST_UNUSUAL_ELSEWHERE]
 
 
 def _cores(group_of: dict[str, GroupLayout], snapshot: CpuUse) -> dict[str, float]:

@@ -50,6 +50,7 @@ class Node(Figure, tag="node"):
     memory_ceiling_low: int | None
     evictions: int
     observed: tuple[str, ...]  # the features whose decisions were not applied
+    others_memory: int | None = None  # what all but BE use
 
 
 class GroupUse(Figure, tag="group"):
@@ -74,6 +75,7 @@ class GroupUse(Figure, tag="group"):
     slowdown_margin_percent: float | None = None  # the range reaches so far to either side
     slowdown_us: float | None = None
     slowdown_margin_us: float | None = None
+    memory: int | None = None  # a service's, without the cache that it has not used again
 
 
 class JobHeld(Figure, tag="held"):
@@ -153,6 +155,17 @@ class Action(Struct):
     message: str
 
 
+class HealthFigure(Struct):
+    """The highest reading around the breach: a level, or an amount for each second."""
+
+    figure: str
+    group: str | None  # with no device either, it is the host's
+    device: str | None
+    value: float
+    usual: float | None
+    unusual: bool
+
+
 class Incident(Row, tag="incident"):
     id: str
     service: str
@@ -164,6 +177,21 @@ class Incident(Row, tag="incident"):
     moments: list[Moment]
     symptoms: list[Symptom]
     actions: list[Action]
+    health: list[HealthFigure] = []
+
+
+# The `stacks` stream, which only root can read.
+
+
+class Stack(Struct):
+    thread: str  # its name
+    count: int
+    frames: tuple[str, ...]  # the kernel's functions, innermost first
+
+
+class Blocked(Row, tag="blocked"):
+    incident: str
+    stacks: list[Stack]
 
 
 # The `inputs` stream: what each controller was given, and what it made of that.
@@ -302,6 +330,7 @@ STREAMS: dict[str, Any] = {
     "figures": Node | GroupUse | DiskUse | LinkUse | JobHeld,
     "events": Happening,
     "incidents": Incident,
+    "stacks": Blocked,
     "inputs": Setup
     | Tick
     | CpuCeiling

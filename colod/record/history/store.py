@@ -22,7 +22,7 @@ from colod.host.kernel.boot import uptime
 from colod.worker import Worker
 
 # Of `max_size`. Each stream has its own, so that a flood in one cannot push out another.
-SHARES = {"inputs": 0.6, "figures": 0.27, "events": 0.08, "incidents": 0.05}
+SHARES = {"inputs": 0.59, "figures": 0.27, "events": 0.08, "incidents": 0.05, "stacks": 0.01}
 FILE_SECONDS = 3600.0  # a file holds the blocks that were sealed within this time from its name's
 _FILES_IN_SHARE = 16
 _LARGEST_FILE = 16 << 20
@@ -67,8 +67,8 @@ class Store:
 
     def __init__(self, folder: Path) -> None:
         self.problem: str | None = None
-        self.lost = 0
-        self.cut_short: frozenset[str] = frozenset()  # streams that have lost files for their size  # blocks
+        self.lost = 0  # blocks
+        self.cut_short: frozenset[str] = frozenset()  # streams that have lost files for their size
         self.sizes = dict.fromkeys(SHARES, 0)
         self._folder = folder
         self._unsaved: deque[_Block] = deque()
@@ -145,7 +145,7 @@ class Store:
         if _on_disk(size) > share:
             self.lost += 1
             return files
-        folder.mkdir(parents=True, exist_ok=True)
+        folder.mkdir(0o700 if block.stream == "stacks" else 0o777, parents=True, exist_ok=True)
         files = self._prune(block.stream, config, files, _on_disk(size))
         _check_space(folder, size)
         file = self._newest.get(block.stream)

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from colod.config import Qos
 from colod.host.cgroups.mounts import Cgroups
-from colod.model.layout import HostState
+from colod.model.layout import SYSTEM, HostState
 from colod.record.history.records import Suspect
 from colod.text import printable
 
-SYSTEM = "(system)"  # no group can have this name
 _MOST_SUSPECTS = 5
 _LEAST_SHARE = 0.01
 _MOST_MEASURED = 128

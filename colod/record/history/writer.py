@@ -9,8 +9,10 @@ import msgspec
 from colod.apply.context import Context
 from colod.config import Config
 from colod.control.cpu.controller import CpuController
+from colod.control.health.controller import HealthController
 from colod.control.io.controller import IoController
 from colod.core.engine import View
+from colod.core.readings.health import FIGURES
 from colod.core.readings.memory import MemoryUse
 from colod.core.snapshot import Source
 from colod.model.layout import HostState
@@ -54,8 +56,8 @@ class HistoryWriter:
         self._copy_events()
         for _ in range(len(self.queue)):
             self._take(*self.queue.popleft())
-        for incident in self._incidents.finished(now, last):
-            self._publish(incident)
+        for incident, stacks in self._incidents.finished(now, last):
+            self._publish(incident, stacks)
             seal = True
         if last:
             self._copy_events()
@@ -71,6 +73,8 @@ class HistoryWriter:
             self._step.add_reading(name, reading)
             if host.config.groups[name].qos.is_service:
                 self._incidents.add_reading(name, reading)
+        if snapshot.health and Source.HEALTH in snapshot.fresh:
+            self._incidents.add_health(snapshot.health.time, view.state_of(HealthController))
         for breach in breaches:
             self._incidents.begin(host, breach)
         self._holding |= {name: None for name in view.stepped if view.outcomes[name].ceilings}
@@ -122,22 +126,27 @@ class HistoryWriter:
             if event.kind != "incident":
                 self._incidents.add_action(then, event.kind, event.message)
 
-    def _publish(self, incident: records.Incident) -> None:
+    def _publish(self, incident: records.Incident, stacks: list[records.Stack]) -> None:
         when = time.time() - time.monotonic() + incident.at
         incident.id = f"{incident.service}-{incident.kind}-{when:.0f}"
         incident.at = self._translator.at(incident.at)
         self._put("incidents", incident)
+        if stacks:
+            self._put("stacks", records.Blocked(incident.at, incident.id, stacks))
+        unusual = list(dict.fromkeys(each.figure for each in incident.health if each.unusual))
         top = incident.suspects[0].name if incident.suspects else None
         self._context.events.record(
             "incident",
             f"{incident.service} {symptom_text(incident.kind, incident.value, incident.mark)}"
             + (f"; the top suspect is {top}" if top else "")
+            + (f"; unusual: {', '.join(FIGURES[name].words for name in unusual)}" if unusual else "")
             + f"; see `colodctl incidents {incident.id}`",
             level="debug",
             incident=incident.id,
             service=incident.service,
             trigger=incident.kind,
             suspect=top,
+            unusual=unusual,
         )
 
     def _put_input(self, row: Row) -> None:

@@ -16,12 +16,11 @@ from colod.apply.evict.identity import Identities, Identity
 from colod.config import Config
 from colod.core.engine import View
 from colod.core.readings.jobs import JobFigures, Terms, Usual
-from colod.host.jobs import measure
 from colod.host.jobs.programs import program_key
 from colod.host.kernel import process
 from colod.host.kernel.boot import boot_id, uptime
 from colod.host.kernel.cmdline import CmdlineReader
-from colod.model.layout import Job, JobKind
+from colod.model.layout import Job, JobKind, wholes
 from colod.record.jobs.store import Outcome, Run, Store
 from colod.text import printable
 from colod.worker import Worker
@@ -126,7 +125,7 @@ class Ledger:
     def _look(self, figures: JobFigures | None) -> None:
         began, now = time.thread_time(), time.monotonic()
         with self._lock:
-            jobs = measure.wholes(self._context.host())
+            jobs = wholes(self._context.host())
             for job in self._running.keys() - jobs.keys():
                 self._end(self._running.pop(job), now)
                 self._unnamed.pop(job, None)

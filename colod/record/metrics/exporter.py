@@ -12,6 +12,7 @@ import psutil
 from colod.api.messages import Document, Route
 from colod.apply.context import Context
 from colod.config.history import Address
+from colod.control.health.controller import HealthController
 from colod.core.engine import View
 from colod.core.snapshot import Source
 from colod.model.layout import HostState
@@ -73,7 +74,9 @@ class Exporter:
             self._problem = problem
 
     def page(self) -> bytes:
-        from colod.record.metrics.families import FAMILIES, Replies
+        from colod.record.metrics import programs
+        from colod.record.metrics.families import FAMILIES
+        from colod.record.metrics.replies import Replies
 
         with self._lock:
             if time.monotonic() >= self._fresh_until:
@@ -82,13 +85,17 @@ class Exporter:
                     "cpu_seconds": round(time.process_time(), 3),
                     "resident": psutil.Process().memory_info().rss,
                     "ceilings": [each for outcome in outcomes for each in outcome.ceilings],
+                    "health": self._view and self._view.state_of(HealthController),
                     "losses": self._context.events.losses_by_group(),
                     "used": {"be": round(self._be_seconds, 3), "others": round(self._other_seconds, 3)},
                 }
                 source = Replies(
                     self._context.host().config, *self._replies(), self._context.events.counts(), own
                 )
-                self._page = render(FAMILIES, source)
+                counted = self._view and self._view.snapshot.programs
+                self._page = render(
+                    [*FAMILIES, *programs.families(counted.metrics if counted else ())], source
+                )
                 rest = max(_FRESH_SECONDS, (time.thread_time() - cost) * _FRESH_COSTS)
                 self._fresh_until = time.monotonic() + min(rest, _STALEST_SECONDS)
             return self._page

@@ -15,9 +15,12 @@ class Family(NamedTuple):
     name: str  # one that ends in _total is a counter, and any other a gauge
     help: str
     read: Callable[[Any], Samples]
+    is_histogram: bool = False  # each sample then has a label "", with the ending of its series' name
 
     @property
     def type(self) -> str:
+        if self.is_histogram:
+            return "histogram"
         return "counter" if self.name.endswith("_total") else "gauge"
 
 
@@ -25,11 +28,13 @@ def render(families: Sequence[Family], source: object) -> bytes:
     """A figure that is unknown has no sample."""
     lines = []
     for family in families:
-        lines += [f"# HELP {family.name} {family.help}", f"# TYPE {family.name} {family.type}"]
+        described = printable(family.help).replace("\\", "\\\\")
+        lines += [f"# HELP {family.name} {described}", f"# TYPE {family.name} {family.type}"]
         for labels, value in family.read(source):
             if value is not None:
-                pairs = ",".join(f'{k}="{printable(str(v)).translate(_ESCAPES)}"' for k, v in labels.items())
-                lines.append(
-                    f"{family.name}{{{pairs}}} {value:.15g}" if pairs else f"{family.name} {value:.15g}"
+                pairs = ",".join(
+                    f'{k}="{printable(str(v)).translate(_ESCAPES)}"' for k, v in labels.items() if k
                 )
+                name = f"{family.name}{labels.get('', '')}"
+                lines.append(f"{name}{{{pairs}}} {value:.15g}" if pairs else f"{name} {value:.15g}")
     return "\n".join([*lines, ""]).encode()

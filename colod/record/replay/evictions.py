@@ -10,7 +10,7 @@ from colod.control.evict.starvation import action_for
 from colod.record.history import records
 from colod.record.replay.track import GAP_SECONDS, Stage
 
-_REPLAYED = frozenset(Trigger) - {Trigger.JOB_STALL, Trigger.LIMIT, Trigger.MANUAL, Trigger.SLOWDOWN}
+_REPLAYED = {each for each in Trigger if not each.is_exact} - {Trigger.JOB_STALL, Trigger.LIMIT}
 
 
 @dataclass

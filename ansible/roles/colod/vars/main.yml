@@ -5,6 +5,6 @@ colod_check_file: /var/lib/colod/check-due.json
 colod_passed_file: /var/lib/colod/check-passed.sha256
 # The features that each stage has only observe.
 colod_observers:
-  observe: [cpu, cores, probes, latency, memory, evict, io, net, burst, resctrl, vendor]
+  observe: [cpu, cores, probes, latency, memory, evict, io, space, net, burst, resctrl, vendor, tuning]
   limits: [evict]
   evictions: []

@@ -9,7 +9,6 @@
 typedef unsigned char u8;
 typedef unsigned short u16;
 
-enum { LRU_HASH = 9 };
 enum { PASS = 0, MATCH = -1, TCX_NEXT = -1 };
 enum { EGRESS, INGRESS };
 enum { LAST_BE_KIND = 3, HELD_KIND = 7, KINDS = 8, NO_MARK = 0xff };

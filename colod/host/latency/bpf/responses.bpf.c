@@ -30,7 +30,7 @@ typedef unsigned short u16;
 #define ORDINARY 4
 #define POLL_MEMORY 8
 
-enum { LRU_HASH = 9, SK_STORAGE = 24, MMAPABLE = 1 << 10, CREATE = 1 };
+enum { SK_STORAGE = 24, MMAPABLE = 1 << 10, CREATE = 1 };
 enum { TCP = 6, LISTEN = 10, RST = 4, BUCKETS = 96, NOBODY = 0xffff };
 enum { STREAM, POLL, MULTIPLEX, KINDS };
 

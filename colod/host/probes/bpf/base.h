@@ -10,7 +10,7 @@ typedef unsigned long long u64;
 #define KERNEL_STRUCT struct __attribute__((preserve_access_index))
 #define HAS_FIELD(field) __builtin_preserve_field_info(field, 2)
 
-enum { HASH = 1, ARRAY = 2, PERCPU_HASH = 5, RINGBUF = 27 };
+enum { HASH = 1, ARRAY = 2, PERCPU_HASH = 5, LRU_HASH = 9, RINGBUF = 27 };
 enum { NO_PREALLOC = 1 };
 
 #define MAP(name, kind, key_type, value_type, size, flags) \

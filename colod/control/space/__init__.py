@@ -1,0 +1,1 @@
+"""Keeps batch jobs from filling a filesystem that a service writes to."""

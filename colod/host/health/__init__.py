@@ -1,0 +1,1 @@
+"""Reads the kernel's health figures."""

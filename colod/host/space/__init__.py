@@ -1,0 +1,1 @@
+"""Measures the room on filesystems, and who takes it."""
