@@ -16,9 +16,10 @@ from tests.support.waiting import until
 CONFIG = """[history]
 io_stall_percent = 20
 [cpu]
+mode = "threshold"
+threshold_percent = 100
+[latency]
 enabled = false
-[io]
-ceiling = false
 [evict]
 enabled = false
 [groups.web]
@@ -70,8 +71,10 @@ def test_an_incident_names_the_hung_drive_and_only_root_sees_the_stacks(colod, g
     with spare_drive_held(bps=40 << 10):
         colod.run("web", [*disk.reader(drive, "512k"), "count=2"])
         figures.rise({hung: 2})
-    by_group = {f"group_slow_requests_total{WEB}": 1} if kernel.V2 else {}
-    assert not figures.rise({"host_slow_requests_total": 1} | by_group).get(f"group_slow_requests_total{ETL}")
+        colod.run("etl", [*disk.reader(drive, "4k"), "count=1"]).wait()
+    by_group = {f"group_slow_requests_total{ETL}": 1} if kernel.V2 else {}
+    risen = figures.rise({"host_slow_requests_total": 2} | by_group)
+    assert risen.get(f"group_slow_requests_total{ETL}", 1) == 1
     assert "drive last ended a request on" in colod.events("health")[0]["message"]
 
     (event, *_) = until(

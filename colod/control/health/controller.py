@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 from colod.config import Config
 from colod.config.keys import FeatureTable
 from colod.core.controller import Controller, Decision, Inputs, Note
+from colod.core.harm import Resource
 from colod.core.laws import between, remembered
 from colod.core.readings.health import FIGURES, Series
 from colod.core.readings.probes import Probed
-from colod.core.snapshot import Needs, Snapshot, Source
+from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
 from colod.model.layout import HostState
 from colod.model.status import FeatureStatus, Problem, State, degraded
 from colod.text import size_text
 
-# Shorter than the time that an incident stays open, so that each has a reading from after its start.
 _READ_SECONDS = 4.0
+# After a service has stalled on a disk or on memory, it reads every second for as long as an incident stays open.
+_ALERT_SECONDS = 5.0
 _USUAL_SECONDS = 900.0
 _FORGET_SECONDS = 600.0
 _WARNED = ("disk_hung", "hung_tasks", "soft_lockups")
@@ -36,6 +38,11 @@ class Track(NamedTuple):
 
 
 Tracks = dict[Series, Track]
+
+
+class HealthState(NamedTuple):
+    tracks: Tracks = {}
+    alert_until: float = -math.inf
 
 
 @remembered
@@ -59,41 +66,44 @@ def in_words(series: Series, value: float) -> str:
     return f"{FIGURES[series.figure].words}{where}: {value_text(series.figure, value)}"
 
 
-class HealthController(Controller[Tracks]):
+class HealthController(Controller[HealthState]):
     name = "health"
     passive = True
 
     def switches(self, config: Config) -> FeatureTable:
         return FeatureTable(config.health.enabled)
 
-    def start(self) -> Tracks:
-        return {}
+    def start(self) -> HealthState:
+        return HealthState()
 
-    def needs(self, state: Tracks, host: HostState, snapshot: Snapshot) -> Needs:
-        return {Source.HEALTH: _READ_SECONDS}
+    def needs(self, state: HealthState, host: HostState, snapshot: Snapshot) -> Needs:
+        needs = {Source.HEALTH: AT_REST if snapshot.time < state.alert_until else _READ_SECONDS}
+        return needs | {Source.PROBES: AT_REST} if host.config.probes.enabled else needs
 
-    def step(self, state: Tracks, inputs: Inputs) -> Decision[Tracks]:
-        snapshot, groups = inputs.snapshot, watched(inputs.host)
+    def step(self, state: HealthState, inputs: Inputs) -> Decision[HealthState]:
+        snapshot, tracks = inputs.snapshot, state.tracks
+        if any(harm.resource is not Resource.CPU for harm in inputs.harm):
+            state = HealthState(tracks, snapshot.time + _ALERT_SECONDS)
         if not (snapshot.health and Source.HEALTH in snapshot.fresh):
             return Decision(state)
         now, values, notes = snapshot.health.time, snapshot.health.values, []
-        known = inputs.host.layout.groups
+        known, groups = inputs.host.layout.groups, watched(inputs.host)
         after = {
-            s: t for s, t in state.items() if (s.group in known if s.group else now - t.at < _FORGET_SECONDS)
+            s: t for s, t in tracks.items() if (s.group in known if s.group else now - t.at < _FORGET_SECONDS)
         }
-        stalls = _stalls(state, snapshot.probes, {s.group for s in values}, now) if snapshot.probes else ()
+        stalls = _stalls(tracks, snapshot.probes, {s.group for s in values}, now) if snapshot.probes else ()
         for series, amount in (*values.items(), *stalls):
             if not series.group or series.group in groups:
-                old = state.get(series)
+                old = tracks.get(series)
                 new = after[series] = _followed(old, FIGURES[series.figure].adds_up, amount, now)
                 warns = series.figure in _WARNED and not series.group
                 if warns and new.is_unusual(series) and not (old and old.is_unusual(series)):
                     notes.append(Note("health", in_words(series, new.value), series._asdict(), "warning"))
-        return Decision(after, notes=notes)
+        return Decision(state._replace(tracks=after), notes=notes)
 
-    def status(self, state: Tracks, host: HostState, snapshot: Snapshot) -> FeatureStatus:
+    def status(self, state: HealthState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
         since = snapshot.time - 2 * _READ_SECONDS
-        unusual = [in_words(s, t.value) for s, t in state.items() if t.at >= since and t.is_unusual(s)]
+        unusual = [in_words(s, t.value) for s, t in state.tracks.items() if t.at >= since and t.is_unusual(s)]
         figures: dict[str, Any] = {"unusual": unusual}
         if why := snapshot.health and snapshot.health.uncounted:
             cause = f"slow disk requests, hung tasks and soft lockups are not counted: {why}"
@@ -113,10 +123,10 @@ def _followed(old: Track | None, adds_up: bool, amount: float, now: float) -> Tr
     )
 
 
-def _stalls(state: Tracks, probed: Probed, groups: set[str], now: float) -> Iterator[tuple[Series, float]]:
+def _stalls(tracks: Tracks, probed: Probed, groups: set[str], now: float) -> Iterator[tuple[Series, float]]:
     """The probes keep about ten seconds of each group. Where its turns are further apart, they stand for the rest."""
     for group in groups & probed.recent.keys():
-        old = state.get(Series("direct_reclaim", group))
+        old = tracks.get(Series("direct_reclaim", group))
         since = old.at if old else now - _READ_SECONDS
         if timed := [(r.seconds, r.stalls) for r in probed.recent[group] if r.stalls and r.at > since]:
             scale = (now - since) / (sum(seconds for seconds, _ in timed) or 1.0)

@@ -23,7 +23,7 @@ _SURVEY_SECONDS = 60.0
 
 class HealthReader(Reader[Health]):
     blocks = True
-    rest_seconds = 1.0
+    rest_seconds = 0.5
 
     def __init__(self, cgroups: Cgroups) -> None:
         self._cgroups = cgroups

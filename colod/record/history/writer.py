@@ -74,7 +74,7 @@ class HistoryWriter:
             if host.config.groups[name].qos.is_service:
                 self._incidents.add_reading(name, reading)
         if snapshot.health and Source.HEALTH in snapshot.fresh:
-            self._incidents.add_health(snapshot.health.time, view.state_of(HealthController))
+            self._incidents.add_health(snapshot.health.time, view.state_of(HealthController).tracks)
         for breach in breaches:
             self._incidents.begin(host, breach)
         self._holding |= {name: None for name in view.stepped if view.outcomes[name].ceilings}

@@ -85,7 +85,7 @@ class Exporter:
                     "cpu_seconds": round(time.process_time(), 3),
                     "resident": psutil.Process().memory_info().rss,
                     "ceilings": [each for outcome in outcomes for each in outcome.ceilings],
-                    "health": self._view and self._view.state_of(HealthController),
+                    "health": self._view and self._view.state_of(HealthController).tracks,
                     "losses": self._context.events.losses_by_group(),
                     "used": {"be": round(self._be_seconds, 3), "others": round(self._other_seconds, 3)},
                 }
