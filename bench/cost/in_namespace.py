@@ -9,12 +9,14 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from colod.daemon.main import main
-from colod.host.kernel.connector import ProcessEvents
-
 _CLONE_NEWNET = 0x40000000
 
 if __name__ == "__main__":
+    # structlog imports these if it finds them. The linters bring them here, and no package of colod has them.
+    sys.modules.update(dict.fromkeys(("rich", "greenlet")))
+    from colod.daemon.main import main
+    from colod.host.kernel.connector import ProcessEvents
+
     outside, listen = ThreadPoolExecutor(1), ProcessEvents.__init__
     outside.submit(os.getpid).result()
     if ctypes.CDLL(None).setns(os.open(f"/proc/{sys.argv[1]}/ns/net", os.O_RDONLY), _CLONE_NEWNET):

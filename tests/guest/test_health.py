@@ -100,7 +100,7 @@ def test_writes_show_as_dirty_pages_writeback_and_slow_commits(mounts, colod, gu
     figures = Figures(colod)
     colod.run("etl", ["sh", "-c", f"head -c 40M /dev/zero >{folder}/pile; sleep 1000"])
     figures.rise({"host_dirty_bytes": 30 * MIB, f"group_dirty_bytes{ETL}": 30 * MIB})
-    with spare_drive_held(bps=3 * MIB):
+    with spare_drive_held(bps=MIB):
         sync = colod.spawn(["sync", f"{folder}/pile"])
         figures.rise({"host_writeback_bytes": 8 * MIB, f"group_writeback_bytes{ETL}": 8 * MIB})
     sync.wait()
@@ -126,7 +126,7 @@ def test_system_time_retransmits_slab_and_dying_cgroups(colod, guest):
         figures.rise({"host_tcp_retransmits_total": 20} | by_group)
         colod.end(server, client)
 
-    with disk.prepared("mount --mkdir -t tmpfs none /mnt/t", "umount /mnt/t"):
+    with disk.prepared("mkdir -p /mnt/t; mount -t tmpfs none /mnt/t", "umount /mnt/t"):
         script = (
             "import os\nfor n in range(20000): os.mknod(f'/mnt/t/{n}')\nos.execlp('sleep', 'sleep', '1000')"
         )

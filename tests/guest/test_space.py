@@ -50,7 +50,7 @@ def free():
 def filesystem(mounts, guest):
     """It has 50 MiB and 1,500 inodes left. The default reserve is about 7 MiB of that."""
     drive = guest.spare_drive
-    script = f"mkfs.ext4 -qF -m0 -b4096 -N1500 -E nodiscard {drive} {SIZE_MIB}M; mount --mkdir {drive} /mnt/x"
+    script = f"mkfs.ext4 -qF -m0 -b4096 -N1500 -E nodiscard {drive} {SIZE_MIB}M; mkdir -p /mnt/x; mount {drive} /mnt/x"
     mounts.enter_context(disk.prepared(script, f"umount /mnt/x; wipefs -qa {drive}"))
     disk.sh(f"fallocate -l {free()[0] - 50:.0f}M /mnt/x/ballast")
 

@@ -10,15 +10,16 @@ from colod.core.controller import Controller, Decision, Inputs, Note
 from colod.core.harm import Resource
 from colod.core.laws import between, remembered
 from colod.core.readings.health import FIGURES, Series
-from colod.core.readings.probes import Probed
+from colod.core.readings.probes import GroupReading, Probed
 from colod.core.snapshot import AT_REST, Needs, Snapshot, Source
 from colod.model.layout import HostState
 from colod.model.status import FeatureStatus, Problem, State, degraded
 from colod.text import size_text
 
-_READ_SECONDS = 4.0
-# After a service has stalled on a disk or on memory, it reads every second for as long as an incident stays open.
-_ALERT_SECONDS = 5.0
+_READ_SECONDS = 10.0
+# After harm to a service, it reads every second for as long as an incident stays open. Waits for a CPU are
+# common, so for those it rests in between.
+_ALERT_SECONDS, _REST_SECONDS = 5.0, 120.0
 _USUAL_SECONDS = 900.0
 _FORGET_SECONDS = 600.0
 _WARNED = ("disk_hung", "hung_tasks", "soft_lockups")
@@ -82,7 +83,11 @@ class HealthController(Controller[HealthState]):
 
     def step(self, state: HealthState, inputs: Inputs) -> Decision[HealthState]:
         snapshot, tracks = inputs.snapshot, state.tracks
-        if any(harm.resource is not Resource.CPU for harm in inputs.harm):
+        rested = snapshot.time > state.alert_until + _REST_SECONDS
+        if any(
+            h.resource is not Resource.CPU or (rested and isinstance(h.evidence, GroupReading))
+            for h in inputs.harm
+        ):
             state = HealthState(tracks, snapshot.time + _ALERT_SECONDS)
         if not (snapshot.health and Source.HEALTH in snapshot.fresh):
             return Decision(state)
@@ -102,7 +107,7 @@ class HealthController(Controller[HealthState]):
         return Decision(state._replace(tracks=after), notes=notes)
 
     def status(self, state: HealthState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
-        since = snapshot.time - 2 * _READ_SECONDS
+        since = snapshot.time - 1.5 * _READ_SECONDS
         unusual = [in_words(s, t.value) for s, t in state.tracks.items() if t.at >= since and t.is_unusual(s)]
         figures: dict[str, Any] = {"unusual": unusual}
         if why := snapshot.health and snapshot.health.uncounted:

@@ -20,11 +20,14 @@ from colod.model.status import Problem
 if TYPE_CHECKING:
     from colod.host.space.writers import JobWriters
 
-_MOUNTS_SECONDS = 10.0
+_MOUNTS_SECONDS = 20.0
 _SERVICES_SECONDS = 10.0
 _KEPT_SECONDS = 10.0  # a filesystem stays watched through a lull
 _LEAST_FALL = 0.002  # of what is free: a smaller change is not worth a search, and counts with the next
 _REST_FACTOR = 4
+# It rests for as long as the fastest writer would need to reach any reserve.
+_FASTEST = {"bytes": 2 << 30, "inodes": 100_000}  # a second
+_LONGEST_REST = 10.0
 # Every service depends on these, if only for its log.
 _SYSTEM_PATHS = ("/", "/var/lib", "/var/log")
 
@@ -58,17 +61,22 @@ class SpaceReader(Reader[Space]):
         began, host, now, last = time.thread_time(), request.host, request.now, request.snapshot.space
         if now >= self._mounts_at + _MOUNTS_SECONDS:
             self._mounts, self._mounts_at = mounts.of(), now
-            self._points = filesystems.points(self._mounts)
+            self._points = {
+                name: at for name, at in filesystems.points(self._mounts).items() if at != "/boot"
+            }
         levels, seconds = dict(self._levels()), max(now - self._time, 1e-3)
+        safe = _LONGEST_REST
         for supply, (_, size, free, unused) in levels.items():
             rate = (self._last.get(supply, unused) - unused) / seconds
-            if law.is_near(law.reserve(host.config.space, supply.unit, size), free, rate):
+            kept = law.reserve(host.config.space, supply.unit, size)
+            safe = min(safe, (free - 2 * kept) / _FASTEST[supply.unit])
+            if law.is_near(kept, free, rate):
                 self._near_at[supply] = now
         self._near_at = {s: at for s, at in self._near_at.items() if s in levels and now - at < _KEPT_SECONDS}
         self._counted = {s: self._counted.get(s, self._last.get(s, levels[s].unused)) for s in self._near_at}
         self._last, self._time = {supply: level.unused for supply, level in levels.items()}, now
         short = self._fillings(host, {supply: levels[supply] for supply in self._near_at}, now)
-        self.rest_seconds = (time.thread_time() - began) * _REST_FACTOR
+        self.rest_seconds = max((time.thread_time() - began) * _REST_FACTOR, 0.0 if short else safe)
         return Space(now, short) if short or last is None or last.short else None
 
     def _levels(self) -> Iterator[tuple[Supply, _Level]]:
