@@ -44,10 +44,10 @@ def test_passes_are_left_out_only_while_it_is_calm_and_for_ten_seconds_at_most()
     assert not PassSchedule(asked=True, _passed_at=99.0).skips_pass(100.0, settled=True)
 
 
-def test_every_fourth_rescan_is_thorough_even_while_it_is_calm():
+def test_every_tenth_rescan_is_thorough_even_while_it_is_calm():
     schedule = PassSchedule()
-    assert [schedule.checks_all(30.0 * n, settled=True) for n in range(4)] == [False, False, False, True]
-    assert schedule.checks_all(120.0, settled=False)
+    assert [schedule.checks_all(30.0 * n, settled=True) for n in range(10)] == [False] * 9 + [True]
+    assert schedule.checks_all(300.0, settled=False)
 
 
 def test_a_few_process_events_are_taken_at_once_and_a_storm_in_batches():
