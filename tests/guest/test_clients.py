@@ -136,6 +136,7 @@ def test_a_stranger_gains_nothing_by_any_route(daemon, watch):
         ("GET", "/v1/explain"): [{"target": target} for target in ("etl", job, own.pid, victim.pid)],
         ("GET", "/v1/manager"): [{"group": "etl"}],
         ("POST", "/v1/manager/claim"): [{"group": "etl", "notice": 1}],
+        ("POST", "/v1/manager/act"): [{"group": "etl", "notice": 1, "job": job, "action": "kill"}],
         ("POST", "/v1/manager/order"): [{"group": "etl", "last": [job]}],
     }
     served = clients.routes(daemon.socket)

@@ -80,7 +80,7 @@ def test_the_weight_that_the_idle_class_erases_comes_back(scenes, guest):
     between(scenes, guest, "start", "start", "crunch.service/cpu.idle 1")
 
 
-@pytest.mark.guests("v1", full=["v2"])
+@pytest.mark.guests(full=["v1", "v2"])
 def test_so_it_does_if_the_next_daemon_no_longer_manages_the_unit(scenes, guest):
     play(scenes, guest, Plan("release", Trap("reload", step=1), recovery="start"))
 

@@ -63,7 +63,7 @@ def sysctl(name, value):
     return disk.prepared(f"sysctl -q {name}={value}", f"sysctl -q {name}={disk.sh(f'sysctl -n {name}')}")
 
 
-@pytest.mark.guests("v2", full=["debian13-7", "hybrid"])
+@pytest.mark.guests(full=["v2", "debian13-7", "hybrid"])
 def test_an_incident_names_the_hung_drive_and_only_root_sees_the_stacks(colod, guest):
     figures, drive = Figures(colod), guest.spare_drive
     hung = f'host_disk_hung_seconds{{device="{drive.name}"}}'

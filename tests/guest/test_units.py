@@ -10,7 +10,7 @@ import pytest
 from tests.support import kernel
 from tests.support.colod import SLEEP
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CPU = '[cpu]\nmode = "threshold"\nthreshold_percent = 20\n'
 SPIN = "/bin/sh -c 'while :; do :; done'"
@@ -176,6 +176,8 @@ def test_values_survive_systemd_reloads_and_ceilings_come_back(colod, units, gue
         colod.process.send_signal(signal.SIGCONT)
         ticks = colod.status()["ticks"]
         until(lambda ticks=ticks: colod.status()["ticks"] >= ticks + 2)  # one whole tick has passed
+        if not resets:  # if that systemd does reset it, it may do so late, and colod then has a second
+            settles(lambda: kernel.quota(top) <= 0.41, timeout=5, seconds=1)
         assert kernel.quota(top) <= 0.41
         assert kernel.effective_quota(outside) <= 0.41
     assert not resets or colod.status()["drift_repairs"]["cpu.max"] >= 2

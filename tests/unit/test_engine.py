@@ -107,7 +107,7 @@ def test_an_alarm_is_harm_with_a_likely_job_and_cuts_until_the_engine_is_woken(r
     view = rig.step(1.1, probes=Probed(None, alarms=[Alarm("web", 1.05, 1.1, 4, 12000, 1000)]))
     assert [(h.service, h.resource, h.size, h.job.name) for h in view.harm] == [("web", "cpu", 3, "big")]
     assert rig.quotas == [pytest.approx(4 * rig.host.config.cpu.min_percent / 100)]
-    assert view.stepped == ["probes", "cpu"] and rig.engine.wake == pytest.approx(1.14)
+    assert view.stepped == ["probes", "cpu", "health"] and rig.engine.wake == pytest.approx(1.14)
     assert rig.step(1.12).stepped == []
     assert rig.step(1.141).stepped == ["cpu"] and rig.quotas == []
 
