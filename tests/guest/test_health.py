@@ -92,6 +92,8 @@ def test_an_incident_names_the_hung_drive_and_only_root_sees_the_stacks(colod, g
     shown, hidden = (colod.ctl("incidents", name, user=user).stdout for user in ("root", "nobody"))
     assert "UNUSUAL" in hidden and "Only root" in hidden and "blkdev" in shown and "blkdev" not in hidden
     assert "blkdev" not in json.dumps(colod.events())
+    (web,) = asked(colod, "advise")["services"]
+    assert 0 < web["memory_peak"] < 20 * MIB and not web["config"]
 
 
 @pytest.mark.guests(full=["v2", "v1"])
