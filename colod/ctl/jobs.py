@@ -1,4 +1,4 @@
-"""The commands about single jobs: `run`, `jobs` and `promote`."""
+"""The commands about single jobs: `jobs` and `promote`."""
 
 import argparse
 import time
@@ -7,24 +7,12 @@ from typing import Any
 
 from colod.ctl import views
 from colod.ctl.client import call
-from colod.errors import UsageError
-from colod.text import printable, size_text
+from colod.text import size_text
 
 Options = argparse.Namespace
 
 
 def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
-    run = command("run", "run a command in a group", _run)
-    run.add_argument("--group", required=True, metavar="NAME")
-    run.add_argument("--name", dest="label", metavar="NAME", help="what events and reports call the job")
-    run.add_argument("--memory", metavar="SIZE", help="wait until there is room for this much, such as 4G")
-    run.add_argument("--retry", metavar="N", help="run it again up to N times if it is evicted")
-    run.add_argument(
-        "--deadline", metavar="TIME", help="promote it if it would end later, such as 06:00 or 2h"
-    )
-    run.add_argument("--own-proc", action="store_true", help="show it the group's size in /proc; needs lxcfs")
-    run.add_argument("--quiet", action="store_true", help="say nothing of a wait or an eviction")
-    run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     jobs = command("jobs", "the batch jobs that wait, run or are held", _list, _table)
     jobs.add_argument("--all", action="store_true", help="also the last that have ended, and how")
     promote = command("promote", "give one batch job ordinary priority", _promote, _promoted)
@@ -32,29 +20,6 @@ def add_commands(command: Callable[..., argparse.ArgumentParser]) -> None:
     promote.add_argument(
         "--for", dest="duration", metavar="TIME", help="default: until it ends; 0 takes it back"
     )
-
-
-def _run(options: Options) -> None:
-    from colod.ctl.run import run
-
-    command = options.command[1:] if options.command[:1] == ["--"] else options.command
-    if not command:
-        raise UsageError("there is no command to run", "colodctl run --group NAME -- COMMAND...")
-    asked = {
-        "group": options.group,
-        "name": options.label,
-        "memory": options.memory and printable(options.memory),
-    }
-    given = {name: text for name in ("retry", "deadline") if (text := getattr(options, name)) is not None}
-    if given:  # These imports double the time to start.
-        from colod.ctl.terms import read
-
-        asked |= {name: read(name, text) for name, text in given.items()}
-    if options.own_proc:
-        from colod.ctl.own_proc import enter
-
-        enter()
-    run(options.socket, command, options.quiet, asked)
 
 
 def _list(options: Options) -> Any:

@@ -1,22 +1,59 @@
 """`colodctl run`: joins a group when it is its turn, then becomes the command."""
 
+import argparse
 import os
 import re
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NoReturn
 
 from colod.ctl.client import UnansweredError, call
 from colod.ctl.watcher import start_watcher
-from colod.errors import ColodError
+from colod.errors import ColodError, UsageError
 from colod.text import printable
 
 # A caller that waits outlasts a restart of colod, for this long.
 _AWAY_SECONDS, _RECONNECT_SECONDS = 300.0, 0.5
 
 Body = dict[str, Any]
+
+
+def add_command(command: Callable[..., argparse.ArgumentParser]) -> None:
+    run = command("run", "run a command in a group", _run)
+    run.add_argument("--group", required=True, metavar="NAME")
+    run.add_argument("--name", dest="label", metavar="NAME", help="what events and reports call the job")
+    run.add_argument("--memory", metavar="SIZE", help="wait until there is room for this much, such as 4G")
+    run.add_argument("--retry", metavar="N", help="run it again up to N times if it is evicted")
+    run.add_argument(
+        "--deadline", metavar="TIME", help="promote it if it would end later, such as 06:00 or 2h"
+    )
+    run.add_argument("--own-proc", action="store_true", help="show it the group's size in /proc; needs lxcfs")
+    run.add_argument("--quiet", action="store_true", help="say nothing of a wait or an eviction")
+    run.add_argument("command", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+
+
+def _run(options: argparse.Namespace) -> None:
+    command = options.command[1:] if options.command[:1] == ["--"] else options.command
+    if not command:
+        raise UsageError("there is no command to run", "colodctl run --group NAME -- COMMAND...")
+    asked = {
+        "group": options.group,
+        "name": options.label,
+        "memory": options.memory and printable(options.memory),
+    }
+    given = {name: text for name in ("retry", "deadline") if (text := getattr(options, name)) is not None}
+    if given:  # These imports double the time to start.
+        from colod.ctl.terms import read
+
+        asked |= {name: read(name, text) for name, text in given.items()}
+    if options.own_proc:
+        from colod.ctl.own_proc import enter
+
+        enter()
+    run(options.socket, command, options.quiet, asked)
 
 
 def run(socket: str, command: list[str], quiet: bool, asked: Body) -> NoReturn:

@@ -6,7 +6,6 @@ import signal
 from contextlib import suppress
 from typing import NoReturn
 
-from colod.ctl.evict import events_about
 from colod.text import printable
 
 # The watcher holds the job's standard error open, so it must not wait long for a colod that hangs.
@@ -54,6 +53,8 @@ def _watch(socket: str, pidfd: int, names: int) -> None:
     os.chdir("/")
     if not (job := os.read(names, 4096).decode()):
         return
+    from colod.ctl.evict import events_about  # only now, so that the job does not wait for it
+
     ending = select.poll()
     ending.register(pidfd, select.POLLIN)
     ending.poll()

@@ -84,8 +84,9 @@ class Link:
 
     @contextmanager
     def _open(self, route: str, body: object, timeout: float) -> Iterator[http.client.HTTPResponse]:
+        connection = http.client.HTTPConnection("localhost")
         try:
-            connection = connect(self._path, timeout)
+            connection.sock = connect(self._path, timeout)
         except OSError:
             raise self._away() from None
         try:

@@ -206,6 +206,13 @@ def test_another_programs_socket_is_one_line(tmp_path, capsys, answer):
     assert capsys.readouterr().err.count("\n") == 1
 
 
+def test_run_starts_without_the_other_commands(tmp_path):
+    arguments = ["--socket", str(tmp_path / "none"), "run", "--quiet", "--group", "etl", "--", "true"]
+    code = f"import sys; from colod.ctl.main import main; print(main({arguments!r}), *sys.modules)"
+    status, *loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert status == "1" and not {"colod.ctl.commands", "http.client", "urllib.parse"} & set(loaded)
+
+
 def test_run_and_status_import_no_library(tmp_path):
     code = (
         "import sys; before = set(sys.modules); from colod.ctl import main, run; "
