@@ -27,6 +27,8 @@ def trial(seconds: str, arm: str) -> None:
 
 def main(seconds: str, *arms: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("0")
+    # A guest's first use of a page takes the emulator seconds for each GiB, which would hide what colod adds.
+    subprocess.run(scripted(f"hold:{MIB * 5}"), check=True)
     for arm in arms:
         trial(seconds, arm)
 

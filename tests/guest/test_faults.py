@@ -1,4 +1,4 @@
-"""Faults that cut across features, or that no feature's own tests stage. docs/faults.md lists them all."""
+"""Faults that cut across features, or that no feature's own tests stage. docs/dev/faults.md lists them all."""
 
 import math
 import os

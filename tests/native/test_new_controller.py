@@ -1,4 +1,4 @@
-"""Follows docs/new-controller.md on a copy of the package, and runs the result."""
+"""Follows docs/dev/new-controller.md on a copy of the package, and runs the result."""
 
 import json
 import shutil

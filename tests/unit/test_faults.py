@@ -21,7 +21,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_every_fault_in_the_manual_names_tests_that_exist():
-    lines = (ROOT / "docs/faults.md").read_text().splitlines()
+    lines = (ROOT / "docs/dev/faults.md").read_text().splitlines()
     rows = [line for line in lines if line.startswith("| ") and not line.startswith("| Fault |")]
     assert len(rows) > 30
     for row in rows:
