@@ -73,10 +73,7 @@ def test_every_alert_fires_on_its_cause_and_on_nothing_else():
 def test_the_rules_the_dashboard_and_the_manual_name_only_metrics_that_exist():
     for file in (RULES, DASHBOARD):
         assert set() < metrics_named(file.read_text()) <= NAMES
-    assert (
-        metrics_named("".join((ETC.parent / f"docs/{page}.md").read_text() for page in ("metrics", "health")))
-        == NAMES
-    )
+    assert metrics_named((ETC.parent / "docs/metrics.md").read_text()) == NAMES
 
 
 @pytest.mark.parametrize(
