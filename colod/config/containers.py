@@ -17,7 +17,11 @@ USUAL_SOCKETS = (
 class Containers(Table, frozen=True):
     sockets: Annotated[
         tuple[str, ...] | None,
-        Key(words(keys.PATH), "The engines' sockets; globs. Default: the usual ones, root's and users'."),
+        Key(
+            words(keys.PATH),
+            "The container engines' sockets. Globs work. Default: Docker's and "
+            "Podman's usual ones, for root and each user.",
+        ),
     ] = None
     timeout: Annotated[
         float, Key(keys.DURATION.within("100ms", "5min"), "How long an engine may take to answer.")

@@ -20,34 +20,41 @@ class Smt(StrEnum):
 
 class Cores(FeatureTable, frozen=True):
     confine_system: Annotated[
-        bool, Key(BOOLEAN, "Keep work that no group claims off reserved cores. If false, only groups are.")
+        bool, Key(BOOLEAN, "Also keep processes that are in no group off reserved cores.")
     ] = True
-    move_interrupts: Annotated[bool, Key(BOOLEAN, "With confine_system, move interrupts off LSE cores.")] = (
-        True
-    )
+    move_interrupts: Annotated[
+        bool, Key(BOOLEAN, "With `confine_system`, move interrupts off LSE cores.")
+    ] = True
     quiet_percent: Annotated[
         float,
         Key(
             PERCENT,
-            "An LSR group is quiet below this share of its CPUs, and below half a CPU. 0 never lends.",
+            "An LSR group lends its cores while it uses less than this share of "
+            "them, and under half a CPU. 0 never lends.",
         ),
     ] = 10.0
     quiet_for: Annotated[
-        float, Key(DURATION.within("0.2s", "1h"), "The quiet before BE gets a core or a node back.")
+        float,
+        Key(
+            DURATION.within("0.2s", "1h"),
+            "How long a core or NUMA node must be quiet before BE gets it back.",
+        ),
     ] = 2.0
     smt: Annotated[
         Smt,
         Key(
             choice(Smt),
-            'How BE is kept off a busy service\'s SMT sibling. "auto" and "cpuset": BE loses the whole core. '
-            '"core_scheduling": the kernel keeps them apart if it can, and may idle a service to do so.',
+            'How BE is kept off a busy service\'s sibling hyperthread. "auto" and "cpuset" take the whole '
+            'core from BE. "core_scheduling" leaves it to the kernel, which may make a service wait.',
         ),
     ] = Smt.AUTO
     busy_percent: Annotated[
-        float, Key(PERCENT.within(10, 100), "From this much use of one CPU, a service is busy on it.")
+        float, Key(PERCENT.within(10, 100), "A service counts as busy on a CPU when it uses this much of it.")
     ] = 25.0
-    numa: Annotated[bool, Key(BOOLEAN, "Keep BE from exhausting the NUMA node of a service.")] = True
+    numa: Annotated[
+        bool, Key(BOOLEAN, "Keep BE from using up the CPUs and memory of a service's NUMA node.")
+    ] = True
     node_percent: Annotated[
         float,
-        Key(PERCENT.within(10, 100), "How full BE may make the CPUs of a node where services are busy."),
+        Key(PERCENT.within(10, 100), "How busy BE may make the CPUs of a NUMA node where services are busy."),
     ] = 80.0

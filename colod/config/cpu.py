@@ -25,33 +25,44 @@ class Idle(StrEnum):
 
 
 class Cpu(FeatureTable, frozen=True):
-    policy: Annotated[Policy, Key(choice(Policy), "Hold BE by a time quota, or on fewer CPUs.")] = (
-        Policy.CFS_QUOTA
-    )
-    mode: Annotated[Mode, Key(choice(Mode), "Whether probes move the threshold, or it is fixed.")] = (
-        Mode.FEEDBACK
-    )
+    policy: Annotated[
+        Policy, Key(choice(Policy), "Whether the ceiling is a quota of CPU time or a smaller set of CPUs.")
+    ] = Policy.CFS_QUOTA
+    mode: Annotated[
+        Mode,
+        Key(
+            choice(Mode),
+            '"feedback" limits BE when services wait for a CPU. '
+            '"threshold" always applies `threshold_percent`.',
+        ),
+    ] = Mode.FEEDBACK
     threshold_percent: Annotated[
-        float, Key(PERCENT.within(1, 100), "How full the CPUs may get, while no probes move it.")
+        float,
+        Key(
+            PERCENT.within(1, 100),
+            "How busy BE may make the CPUs, in threshold mode or while feedback is not available.",
+        ),
     ] = 65.0
     runq_target: Annotated[
-        float, Key(RUNQ_TARGET, "The longest wait for a CPU that does a service no harm.")
+        float, Key(RUNQ_TARGET, "How long a service may wait for a CPU without counting as harmed.")
     ] = 0.001
-    min_percent: Annotated[float, Key(PERCENT.within("0.1%", 100), "BE's floor, of all CPUs.")] = 5.0
+    min_percent: Annotated[
+        float, Key(PERCENT.within("0.1%", 100), "The lowest ceiling, as a share of all CPUs.")
+    ] = 5.0
     recover_percent: Annotated[
         float,
         Key(
             PERCENT.within("0.1%", 100),
-            "How much of all CPUs BE gets back each second, except after an eBPF alarm.",
+            "The share of all CPUs that BE regains each second. Cuts made on an eBPF alarm end sooner.",
         ),
     ] = 10.0
-    period: Annotated[float, Key(DURATION.within("5ms", "1s"), "The period of BE's quota.")] = 0.02
+    period: Annotated[float, Key(DURATION.within("5ms", "1s"), "The period of BE's CPU quota.")] = 0.02
     idle: Annotated[
         Idle,
         Key(
             choice(Idle),
-            'BE\'s scheduling class. "auto": cpu.idle, or "tasks" on a kernel without it. '
-            '"tasks": SCHED_IDLE on each thread, and the lowest weight. "off": the lowest weight alone.',
+            'BE\'s idle class. "auto" uses `cpu.idle`, or "tasks" if the kernel lacks it. "tasks" sets '
+            'SCHED_IDLE on each thread and the lowest weight. "off" only sets that weight.',
         ),
     ] = Idle.AUTO
 

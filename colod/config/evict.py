@@ -29,25 +29,31 @@ _WINDOW = DURATION.within("1s", "24h")
 
 
 class Evict(FeatureTable, frozen=True):
-    high_percent: Annotated[float, Key(_MARK, "Eviction starts when this much of memory is in use.")] = 94.0
-    low_percent: Annotated[float, Key(_MARK, "It goes on until no more than this is in use.")] = 90.0
-    critical_percent: Annotated[float, Key(_MARK, "From here on, a job is killed without grace.")] = 97.0
+    high_percent: Annotated[float, Key(_MARK, "Eviction starts when this share of memory is in use.")] = 94.0
+    low_percent: Annotated[float, Key(_MARK, "Eviction stops when memory use is down to this.")] = 90.0
+    critical_percent: Annotated[
+        float, Key(_MARK, "From this memory use on, jobs are killed with no grace period.")
+    ] = 97.0
     stall_percent: Annotated[
-        float, Key(_MARK, "A job goes when a service waits for memory this much of the time.")
+        float, Key(_MARK, "A job is evicted when a service waits for memory this share of the time.")
     ] = 20.0
-    stall_window: Annotated[float, Key(_WINDOW, "How long that has to last.")] = 20.0
+    stall_window: Annotated[float, Key(_WINDOW, "How long the service's waiting must last first.")] = 20.0
     on_starvation: Annotated[
         OnStarvation, Key(choice(OnStarvation), "What happens to jobs while BE is starved of CPU.")
     ] = OnStarvation.WAIT
     starvation_percent: Annotated[
-        float, Key(PERCENT.within(1, 90), "BE is starved while it may use less than this of what it wants.")
+        float,
+        Key(
+            PERCENT.within(1, 90),
+            "BE is starved while it may use less than this share of the CPU that it wants.",
+        ),
     ] = 30.0
-    starvation_window: Annotated[float, Key(_WINDOW, "How long that has to last.")] = 60.0
-    max_freeze: Annotated[float, Key(_WINDOW, "A frozen job is thawed after this long at the latest.")] = (
-        600.0
-    )
+    starvation_window: Annotated[
+        float, Key(_WINDOW, "How long BE must be starved before `on_starvation` applies.")
+    ] = 60.0
+    max_freeze: Annotated[float, Key(_WINDOW, "The longest that a starved job stays frozen.")] = 600.0
     grace: Annotated[float, Key(GRACE, "The time between SIGTERM and SIGKILL.")] = 10.0
-    hook: Annotated[tuple[str, ...], Key(COMMAND, "Run as root before each eviction.")] = ()
+    hook: Annotated[tuple[str, ...], Key(COMMAND, "A program to run as root before each eviction.")] = ()
     hook_timeout: Annotated[
         float, Key(DURATION.within("100ms", "10min"), "The hook is killed after this long.")
     ] = 5.0

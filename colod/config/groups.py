@@ -98,10 +98,12 @@ _RESERVATION = Kind(_reservation, 'a count such as 4, or a CPU list such as "4-7
 class Rule(Table, frozen=True):
     """Selects the processes that have every one of the given fields."""
 
-    user: Annotated[str | None, Key(keys.USER, "The real user.")] = None
-    exe: Annotated[str | None, Key(keys.PATH, "The program file; a glob.")] = None
-    name: Annotated[str | None, Key(keys.TEXT, "The whole process name; a glob.")] = None
-    cmdline: Annotated[str | None, Key(_PATTERN, "Searched for in the arguments, joined by spaces.")] = None
+    user: Annotated[str | None, Key(keys.USER, "The process's real user.")] = None
+    exe: Annotated[str | None, Key(keys.PATH, "The program's file. Globs work.")] = None
+    name: Annotated[str | None, Key(keys.TEXT, "The whole process name. Globs work.")] = None
+    cmdline: Annotated[
+        str | None, Key(_PATTERN, "A pattern to find in the arguments, which are joined by spaces.")
+    ] = None
 
     def __post_init__(self) -> None:
         if not (self.user or self.exe or self.name or self.cmdline):
@@ -113,8 +115,8 @@ class Rule(Table, frozen=True):
 class ContainerRule(Table, frozen=True):
     """Selects the containers that have every one of the given fields."""
 
-    name: Annotated[str | None, Key(keys.TEXT, "The container's name; a glob.")] = None
-    image: Annotated[str | None, Key(keys.TEXT, "Its image, with or without the tag; a glob.")] = None
+    name: Annotated[str | None, Key(keys.TEXT, "The container's name. Globs work.")] = None
+    image: Annotated[str | None, Key(keys.TEXT, "Its image, with or without the tag. Globs work.")] = None
     label: Annotated[str | None, Key(keys.TEXT, "One of its labels, as KEY or as KEY=GLOB.")] = None
 
     def __post_init__(self) -> None:
@@ -123,44 +125,63 @@ class ContainerRule(Table, frozen=True):
 
 
 class Group(Table, frozen=True):
-    qos: Annotated[Qos, Key(choice(Qos), "The class.")]
-    priority: Annotated[Priority | None, Key(choice(Priority), "The order within the class.")] = None
+    qos: Annotated[Qos, Key(choice(Qos), "The group's class.")]
+    priority: Annotated[
+        Priority | None,
+        Key(choice(Priority), 'The rank within the class. Default: "prod" for services, "batch" for BE.'),
+    ] = None
     units: Annotated[
         tuple[str, ...],
-        Key(words(keys.UNIT_OR_TIMER), "Units or timers to manage in place."),
+        Key(words(keys.UNIT_OR_TIMER), "The systemd units or timers that belong to the group."),
     ] = ()
     match: tuple[Rule, ...] = ()
     exclude: tuple[Rule, ...] = ()
-    take_from: Annotated[tuple[str, ...], Key(words(keys.UNIT), "Services that `match` may take from.")] = ()
+    take_from: Annotated[
+        tuple[str, ...], Key(words(keys.UNIT), "The systemd services from which `match` may move processes.")
+    ] = ()
     containers: tuple[ContainerRule, ...] = ()
     cgroups: Annotated[
-        tuple[str, ...], Key(words(_CHILDREN), "BE: another scheduler's cgroups, each one job in place.")
+        tuple[str, ...],
+        Key(
+            words(_CHILDREN),
+            'BE: cgroups that another scheduler makes, such as "/hadoop-yarn/*". Each is one job.',
+        ),
     ] = ()
     allow_users: Annotated[
         tuple[str, ...], Key(words(keys.USER), "Who, besides root, may run jobs or containers here.")
     ] = ()
-    cpus: Annotated[int | frozenset[int] | None, Key(_RESERVATION, "LSE and LSR: the CPUs to reserve.")] = (
-        None
-    )
+    cpus: Annotated[
+        int | frozenset[int] | None,
+        Key(_RESERVATION, 'LSE and LSR: the CPUs to reserve, such as 4 or "4-7".'),
+    ] = None
     placement: Annotated[
-        Placement | None, Key(choice(Placement), 'For a count of cpus: "pack" unless set, or over all nodes.')
+        Placement | None,
+        Key(
+            choice(Placement),
+            "Whether a count of `cpus` is packed close together (the default) or spread over NUMA nodes.",
+        ),
     ] = None
     bind_memory: Annotated[
-        bool | None, Key(keys.BOOLEAN, "With cpus: its memory stays on their nodes, unless this is false.")
+        bool | None,
+        Key(
+            keys.BOOLEAN, "With `cpus`: keep the group's memory on the NUMA nodes of its CPUs. Default: true."
+        ),
     ] = None
-    max_slowdown: Annotated[float | None, Key(MAX_SLOWDOWN, "Services: replaces latency.max_slowdown.")] = (
+    max_slowdown: Annotated[float | None, Key(MAX_SLOWDOWN, "Services: replaces `latency.max_slowdown`.")] = (
         None
     )
     latency_target: Annotated[
         float | None,
-        Key(LATENCY_TARGET, "Services, in place of max_slowdown: batch work may raise its p99 to this."),
+        Key(LATENCY_TARGET, "Services: the p99 that batch work may cause, in place of `max_slowdown`."),
     ] = None
     latency_from: LatencyFrom = LatencyFrom()
-    runq_target: Annotated[float | None, Key(RUNQ_TARGET, "Services: replaces cpu.runq_target.")] = None
-    cpu_burst: Annotated[bool, Key(keys.BOOLEAN, "Services: it may exceed its CPU quota in bursts.")] = False
-    burst_max_factor: Annotated[float | None, Key(FACTOR, "With cpu_burst: replaces burst.max_factor.")] = (
-        None
-    )
+    runq_target: Annotated[float | None, Key(RUNQ_TARGET, "Services: replaces `cpu.runq_target`.")] = None
+    cpu_burst: Annotated[
+        bool, Key(keys.BOOLEAN, "Services: let the group exceed its CPU quota in bursts.")
+    ] = False
+    burst_max_factor: Annotated[
+        float | None, Key(FACTOR, "With `cpu_burst`: replaces `burst.max_factor`.")
+    ] = None
     cpu_limit: Annotated[Amount | None, Key(keys.CPU_AMOUNT, "BE: a fixed limit on its CPU.")] = None
     memory_limit: Annotated[Amount | None, Key(keys.MEMORY_AMOUNT, "BE: a fixed limit on its memory.")] = None
     tasks_limit: Annotated[
@@ -169,7 +190,8 @@ class Group(Table, frozen=True):
     io_limits: tuple[IoLimit, ...] = ()
     disk_quotas: tuple[DiskQuota, ...] = ()
     own_proc: Annotated[
-        bool, Key(keys.BOOLEAN, "Its programs see the group's size in /proc, through lxcfs.")
+        bool,
+        Key(keys.BOOLEAN, "Show the group's programs its own CPU and memory size in `/proc`. Needs lxcfs."),
     ] = False
     memory_min: Annotated[
         Amount | None, Key(keys.MEMORY_AMOUNT, "Services: memory that is never reclaimed.")
@@ -180,19 +202,24 @@ class Group(Table, frozen=True):
     evict_order: Annotated[
         int, Key(keys.COUNT, "BE: within a priority, the lowest number is evicted first.")
     ] = 0
-    evict_exempt: Annotated[bool, Key(keys.BOOLEAN, "BE: its jobs are evicted only by hand.")] = False
-    evict_grace: Annotated[float | None, Key(GRACE, "BE: replaces evict.grace.")] = None
-    evict_hook: Annotated[tuple[str, ...] | None, Key(COMMAND, "BE: replaces evict.hook.")] = None
+    evict_exempt: Annotated[bool, Key(keys.BOOLEAN, "BE: evict its jobs only on `colodctl evict`.")] = False
+    evict_grace: Annotated[float | None, Key(GRACE, "BE: replaces `evict.grace`.")] = None
+    evict_hook: Annotated[tuple[str, ...] | None, Key(COMMAND, "BE: replaces `evict.hook`.")] = None
     on_starvation: Annotated[
-        OnStarvation | None, Key(choice(OnStarvation), "BE: replaces evict.on_starvation.")
+        OnStarvation | None, Key(choice(OnStarvation), "BE: replaces `evict.on_starvation`.")
     ] = None
     max_jobs: Annotated[
-        int | None, Key(keys.COUNT.within(1, 10000), "BE: with this many jobs, `colodctl run` waits.")
+        int | None,
+        Key(keys.COUNT.within(1, 10000), "BE: `colodctl run` waits while the group has this many jobs."),
     ] = None
     retry: Annotated[
-        int, Key(keys.COUNT.within(0, MAX_RETRIES), "BE: how often a job is run again after it was lost.")
+        int,
+        Key(keys.COUNT.within(0, MAX_RETRIES), "BE: how many times an evicted or killed job is run again."),
     ] = 0
-    deadline: Annotated[Deadline | None, Key(DEADLINE, "BE: a job that would end later is promoted.")] = None
+    deadline: Annotated[
+        Deadline | None,
+        Key(DEADLINE, 'BE: promote a job that would not finish by then, such as "06:00" or "2h".'),
+    ] = None
     guaranteed_cpu: Annotated[
         Amount | None, Key(keys.CPU_AMOUNT, "BE: the CPU that it gets even beside busy services.")
     ] = None

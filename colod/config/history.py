@@ -8,16 +8,23 @@ from colod.config.keys import BOOLEAN, COUNT, DURATION, PERCENT, SIZE, Key, Kind
 
 class History(Table, frozen=True):
     enabled: Annotated[bool, Key(BOOLEAN, "Whether history and incidents are recorded.")] = True
-    max_age: Annotated[float, Key(DURATION.within("1h", "3660d"), "How long they are kept.")] = 604800.0
-    max_size: Annotated[int, Key(SIZE.within("4MiB", "1TiB"), "The most that they take on disk.")] = 512 << 20
-    step: Annotated[float, Key(DURATION.within("1s", "1min"), "The time that each figure covers.")] = 10.0
-    inputs: Annotated[bool, Key(BOOLEAN, "Whether each tick's input is kept, for `colodctl replay`.")] = True
+    max_age: Annotated[float, Key(DURATION.within("1h", "3660d"), "How long history is kept.")] = 604800.0
+    max_size: Annotated[int, Key(SIZE.within("4MiB", "1TiB"), "The most disk space that history takes.")] = (
+        512 << 20
+    )
+    step: Annotated[float, Key(DURATION.within("1s", "1min"), "The time that each stored figure covers.")] = (
+        10.0
+    )
+    inputs: Annotated[bool, Key(BOOLEAN, "Also keep the measurements that `colodctl replay` needs.")] = True
     incident_rest: Annotated[
         float, Key(DURATION.within("10s", "24h"), "The least time between a service's incidents of one kind.")
     ] = 300.0
     io_stall_percent: Annotated[
         float,
-        Key(PERCENT.within(1, 100), "A service that waits for I/O this much of the time has an incident."),
+        Key(
+            PERCENT.within(1, 100),
+            "An incident is recorded when a service waits for I/O this share of the time.",
+        ),
     ] = 50.0
 
 
@@ -46,9 +53,12 @@ _ADDRESS = Kind(_address, 'an IP address and a port, such as "127.0.0.1:9842" or
 
 
 class Metrics(Table, frozen=True):
-    listen: Annotated[Address | None, Key(_ADDRESS, "Also serve /metrics, and nothing else, over TCP.")] = (
-        None
-    )
+    listen: Annotated[
+        Address | None, Key(_ADDRESS, "Also serve `/metrics`, and nothing else, at this TCP address.")
+    ] = None
     max_groups: Annotated[
-        int, Key(COUNT.within(0, 1000), "How many groups get series of their own, most protected first.")
+        int,
+        Key(
+            COUNT.within(0, 1000), "How many groups get metrics of their own. The most protected come first."
+        ),
     ] = 100

@@ -58,42 +58,49 @@ class IoDisk(Table, frozen=True):
     ceiling: Annotated[bool | None, Key(BOOLEAN, "Replaces `io.ceiling` on this disk.")] = None
     max_delay: Annotated[float | None, Key(_DELAY, "Replaces `io.max_delay` on this disk.")] = None
     latency_target: Annotated[
-        float | None, Key(_DELAY, "Host-wide: sets `io.latency` on every top-level cgroup that is not BE.")
+        float | None, Key(_DELAY, "Sets `io.latency` on every top-level cgroup except BE's.")
     ] = None
-    cost: Annotated[bool, Key(BOOLEAN, "Host-wide: switches `io.cost` on, which enforces weights.")] = False
+    cost: Annotated[
+        bool, Key(BOOLEAN, "Switches on `io.cost`, which enforces I/O weights for all cgroups on this disk.")
+    ] = False
 
 
 class Io(FeatureTable, frozen=True):
-    ceiling: Annotated[
-        bool, Key(BOOLEAN, "Whether BE gets a moving ceiling on the disks that it shares.")
-    ] = True
+    ceiling: Annotated[bool, Key(BOOLEAN, "Whether BE gets a ceiling on disks that other work uses.")] = True
     max_delay: Annotated[
         float | None,
         Key(
             _DELAY,
-            "How much BE may add to a request, on average. Unset: 5 ms on a rotational drive, else 1 ms.",
+            "How much BE may add to a service's disk request, on average. "
+            "Default: 5 ms on a rotational drive, else 1 ms.",
         ),
     ] = None
     target_percent: Annotated[
-        float, Key(PERCENT.within(10, 100), "How much BE gets of what the services leave of a disk.")
+        float, Key(PERCENT.within(10, 100), "BE's share of the disk throughput that services leave unused.")
     ] = 85.0
-    min_percent: Annotated[float, Key(PERCENT.within("0.1%", 100), "BE's floor, of the disk's rate.")] = 5.0
+    min_percent: Annotated[
+        float, Key(PERCENT.within("0.1%", 100), "The lowest ceiling, as a share of the disk's throughput.")
+    ] = 5.0
     probe_after: Annotated[
-        float, Key(DURATION.within("1s", "1h"), "How long after a cut BE is first offered more than before.")
+        float,
+        Key(DURATION.within("1s", "1h"), "How long after a cut colod tries whether the disk can take more."),
     ] = 30.0
     idle_after: Annotated[
         float,
-        Key(DURATION.within("200ms", "1h"), "How long services leave a disk alone before the ceiling lifts."),
+        Key(
+            DURATION.within("200ms", "1h"),
+            "The ceiling is lifted when services have not used the disk for this long.",
+        ),
     ] = 3.0
     idle_class: Annotated[
         bool,
-        Key(BOOLEAN, "Whether BE's threads get the idle I/O class, which can stall a service behind them."),
+        Key(BOOLEAN, "Give BE's threads the idle I/O class. This can stall a service."),
     ] = False
     weights: Annotated[
         bool | None,
         Key(
             BOOLEAN,
-            "Whether BE gets the lowest I/O weight, which can stall a service. Unset: only if a disk has `cost`.",
+            "Give BE the lowest I/O weight. This can stall a service. Default: only if a disk has `cost`.",
         ),
     ] = None
     disks: tuple[IoDisk, ...] = ()

@@ -174,8 +174,8 @@ BIT_RATE = Kind(quantities.bit_rate, 'a rate such as "10Gbit" or "125MB/s"')
 class FeatureTable(Table, frozen=True):
     """The two switches that every feature has."""
 
-    enabled: Annotated[bool, Key(BOOLEAN, "Whether the feature runs. Off, it touches nothing.")] = True
-    observe: Annotated[bool, Key(BOOLEAN, "Decide and record, but do not act.")] = False
+    enabled: Annotated[bool, Key(BOOLEAN, "Whether the feature runs. When off, it changes nothing.")] = True
+    observe: Annotated[bool, Key(BOOLEAN, "Report what the feature would do, without doing it.")] = False
 
     @property
     def acts(self) -> bool:

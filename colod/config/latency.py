@@ -33,14 +33,14 @@ class LatencyFrom(Table, frozen=True):
         str | None,
         Key(
             Kind(_url, 'an address such as "http://127.0.0.1:9113/metrics"'),
-            "Services: a Prometheus page with its response times, to use in place of the kernel's.",
+            "Services: a Prometheus page to read response times from, in place of colod's own timing.",
         ),
     ] = None
     histogram: Annotated[
         str | None,
         Key(
             Kind(_histogram, 'a name without labels, such as "request_seconds"'),
-            "The histogram on that page.",
+            "The name of the histogram on that page, without labels.",
         ),
     ] = None
 
@@ -56,6 +56,7 @@ class Latency(FeatureTable, frozen=True):
         float,
         Key(
             MAX_SLOWDOWN,
-            "What batch work may add to a service's mean response time; to its p99, three times that.",
+            "How much batch work may add to a service's mean response time. "
+            "It may add three times that to the p99.",
         ),
     ] = 10.0

@@ -47,10 +47,13 @@ _DSCP = Kind(_code_point, 'a number from 0 to 63, or a name such as "CS1", "AF21
 
 
 class Interface(Table, frozen=True):
-    name: Annotated[str, Key(Kind(_link, 'a link name such as "eth0"'), "The link.")]
-    egress: Annotated[int | None, Key(_RATE, "The rate it can send at. Default: its speed.")] = None
+    name: Annotated[str, Key(Kind(_link, 'a link name such as "eth0"'), "The link to manage.")]
+    egress: Annotated[
+        int | None, Key(_RATE, "The rate at which it can send. Default: its reported speed.")
+    ] = None
     ingress: Annotated[
-        int | None, Key(_RATE, "The rate it can receive at. Default: its speed, or else `egress`.")
+        int | None,
+        Key(_RATE, "The rate at which it can receive. Default: its reported speed, or else `egress`."),
     ] = None
     egress_min: Annotated[int | None, Key(_RATE, "Replaces `min_percent` for what BE sends.")] = None
     egress_max: Annotated[int | None, Key(_RATE, "Replaces `max_percent` for what BE sends.")] = None
@@ -75,22 +78,27 @@ class Dscp(Table, frozen=True):
 
 class Net(FeatureTable, frozen=True):
     interfaces: tuple[Interface, ...] = ()
-    shape_ingress: Annotated[bool, Key(BOOLEAN, "Whether what BE receives has a ceiling too.")] = True
-    min_percent: Annotated[float, Key(_SHARE, "BE's floor, of a link's rate.")] = 5.0
-    max_percent: Annotated[float, Key(_SHARE, "The most that BE ever gets, of a link's rate.")] = 100.0
-    idle_margin_percent: Annotated[float, Key(_MARGIN, "Kept free of a link that only BE uses.")] = 4.0
+    shape_ingress: Annotated[bool, Key(BOOLEAN, "Whether to limit what BE receives, too.")] = True
+    min_percent: Annotated[float, Key(_SHARE, "The lowest ceiling, as a share of a link's rate.")] = 5.0
+    max_percent: Annotated[float, Key(_SHARE, "The highest ceiling, as a share of a link's rate.")] = 100.0
+    idle_margin_percent: Annotated[
+        float, Key(_MARGIN, "The share of a link that is kept free while only BE uses it.")
+    ] = 4.0
     busy_margin_percent: Annotated[
-        float, Key(_MARGIN, "Kept free of what services leave, once they use a tenth of the link.")
+        float,
+        Key(
+            _MARGIN, "The share of unused bandwidth that is kept free once services use a tenth of the link."
+        ),
     ] = 18.0
-    recover_percent: Annotated[float, Key(_SHARE, "How much of a link's rate BE gets back each second.")] = (
-        10.0
-    )
+    recover_percent: Annotated[
+        float, Key(_SHARE, "The share of a link's rate that BE regains each second.")
+    ] = 10.0
     dscp: Dscp = Dscp()
     max_delay: Annotated[
         float,
         Key(
             DURATION.within("100us", "10s"),
-            "BE's outgoing packets are dropped while a link is this far behind.",
+            "BE's outgoing packets are dropped while the link's estimated queue is longer than this.",
         ),
     ] = 0.001
 

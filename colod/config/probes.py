@@ -27,16 +27,19 @@ class ProgramMap(Table, frozen=True):
 
     name: Annotated[str, Key(keys.TEXT, "The map's name in the object.")]
     help: Annotated[str | None, Key(keys.TEXT, "The metric's description.")] = None
-    label: Annotated[str | None, Key(keys.TEXT, 'The name of a key that is no struct, such as "cgroup".')] = (
-        None
-    )
+    label: Annotated[
+        str | None, Key(keys.TEXT, "The label's name, such as \"cgroup\", if the map's key is not a struct.")
+    ] = None
     bucket_type: Annotated[BucketType, Key(choice(BucketType), "How a histogram's buckets grow.")] = (
         BucketType.EXP2
     )
     bucket_max: Annotated[
-        int | None, Key(keys.COUNT.within(1, 63), "Its last bucket. The key after that holds the sum.")
+        int | None,
+        Key(keys.COUNT.within(1, 63), "The histogram's last bucket. The key after it holds the sum."),
     ] = None
-    bucket_multiplier: Annotated[float, Key(keys.NUMBER, "Turns the program's unit into the metric's.")] = 1.0
+    bucket_multiplier: Annotated[
+        float, Key(keys.NUMBER, "The factor that converts the program's unit to the metric's.")
+    ] = 1.0
 
     def __post_init__(self) -> None:
         if self.bucket_multiplier <= 0:
@@ -51,9 +54,15 @@ class Program(Table, frozen=True):
 class Probes(FeatureTable, frozen=True):
     backend: Annotated[
         BackendName,
-        Key(choice(BackendName), '"auto" tries libbpf, then bcc. Any choice falls back to schedstat.'),
+        Key(
+            choice(BackendName),
+            'How the probes are loaded. "auto" tries libbpf, then bcc. Every choice '
+            "falls back to schedstat, which needs no eBPF.",
+        ),
     ] = BackendName.AUTO
-    counters: Annotated[bool, Key(BOOLEAN, "Read CPI and cache misses, where the CPU has counters.")] = True
+    counters: Annotated[
+        bool, Key(BOOLEAN, "Read cycles per instruction and cache misses, if the CPU counts them.")
+    ] = True
     programs: tuple[Program, ...] = ()
 
     def __post_init__(self) -> None:

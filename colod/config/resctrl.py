@@ -31,13 +31,22 @@ class Resctrl(FeatureTable, frozen=True):
         int | None,
         Key(
             Kind(memory_rate, BIT_RATE.hint).within("1GB/s", "10TB/s"),
-            "The memory bandwidth behind one L3 cache. Needed on AMD, and with mba_MBps.",
+            "The memory bandwidth available to the cores of one L3 cache. Needed "
+            "on AMD, and with the mount option `mba_MBps`.",
         ),
     ] = None
-    min_cache_percent: Annotated[float, Key(_SHARE, "feedback: the floor of BE's cache.")] = 10.0
-    min_bandwidth_percent: Annotated[float, Key(_SHARE, "feedback: the floor of BE's bandwidth.")] = 10.0
+    min_cache_percent: Annotated[float, Key(_SHARE, 'For "feedback": BE\'s lowest share of the cache.')] = (
+        10.0
+    )
+    min_bandwidth_percent: Annotated[
+        float, Key(_SHARE, 'For "feedback": BE\'s lowest share of memory bandwidth.')
+    ] = 10.0
     calm: Annotated[
-        float, Key(DURATION.within("1s", "1h"), "feedback: the calm before each step back up.")
+        float,
+        Key(
+            DURATION.within("1s", "1h"),
+            'For "feedback": how long services must be unharmed before BE\'s share rises.',
+        ),
     ] = 30.0
     lse: Share = Share()
     lsr: Share = Share()

@@ -48,45 +48,68 @@ def _socket(raw: object) -> str:
 class Daemon(Table, frozen=True):
     socket: Annotated[
         str,
-        Key(Kind(_socket, keys.PATH.hint), "The API socket. The undo journal and the lock lie beside it."),
+        Key(
+            Kind(_socket, keys.PATH.hint),
+            "The API socket. The undo journal and the lock file are in the same folder.",
+        ),
     ] = DEFAULT_SOCKET
-    state_dir: Annotated[str, Key(keys.PATH, "Where every other file goes.")] = "/var/lib/colod"
-    prefix: Annotated[str, Key(keys.NAME, "Starts the name of every cgroup and unit made.")] = "colod"
-    driver: Annotated[DriverName, Key(choice(DriverName), "Who makes the cgroups.")] = DriverName.AUTO
+    state_dir: Annotated[str, Key(keys.PATH, "The folder for events, history and other stored state.")] = (
+        "/var/lib/colod"
+    )
+    prefix: Annotated[
+        str, Key(keys.NAME, "The start of the name of every cgroup and unit that colod makes.")
+    ] = "colod"
+    driver: Annotated[
+        DriverName,
+        Key(
+            choice(DriverName),
+            'Whether systemd or colod itself makes the cgroups. "auto" uses systemd if that is PID 1.',
+        ),
+    ] = DriverName.AUTO
     tick: Annotated[
         float,
         Key(
             keys.DURATION.within("50ms", "5s"),
-            "How often the loop measures while a ceiling has to follow the load.",
+            "The time between measurements while a ceiling follows the load.",
         ),
     ] = 0.2
     rescan: Annotated[
-        float, Key(keys.DURATION.within("1s", "1h"), "How often `match` rules are run over every process.")
+        float,
+        Key(
+            keys.DURATION.within("1s", "1h"), "How often every process is checked against the `match` rules."
+        ),
     ] = 30.0
     tick_cpu_percent: Annotated[
         float,
         Key(
             keys.PERCENT.within("0.1%", 100),
-            "While all CPUs are busy, ticks come as seldom as once a second to stay within this much of one.",
+            "While all CPUs are busy, colod measures less often (at least once a "
+            "second) to stay within this share of one CPU.",
         ),
     ] = 4.0
 
 
 class Node(Table, frozen=True):
-    reserved_cpu: Annotated[Amount, Key(keys.CPU_AMOUNT, "Kept out of batch capacity.")] = Amount(0)
-    reserved_memory: Annotated[Amount, Key(keys.MEMORY_AMOUNT, "Kept out of batch capacity.")] = Amount(0)
+    reserved_cpu: Annotated[
+        Amount, Key(keys.CPU_AMOUNT, "CPU that is left out of the capacity offered to schedulers.")
+    ] = Amount(0)
+    reserved_memory: Annotated[
+        Amount, Key(keys.MEMORY_AMOUNT, "Memory that is left out of the capacity offered to schedulers.")
+    ] = Amount(0)
     cpus: Annotated[frozenset[int] | None, Key(keys.CPUS, "Manage and count only these CPUs.")] = None
     cpu_factor: Annotated[
         float,
         Key(
             keys.NUMBER.within(0.1, 10),
-            "What one of its cores is worth, in the capacity that schedulers see.",
+            "Multiplies the CPU capacity offered to schedulers, for faster or slower cores.",
         ),
     ] = 1.0
 
 
 class Config(Table, frozen=True):
-    version: Annotated[int, Key(keys.COUNT.within(1, FORMAT_VERSION), "The config format.")] = FORMAT_VERSION
+    version: Annotated[
+        int, Key(keys.COUNT.within(1, FORMAT_VERSION), "The version of the config format.")
+    ] = FORMAT_VERSION
     daemon: Daemon = Daemon()
     node: Node = Node()
     cpu: Cpu = Cpu()

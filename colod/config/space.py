@@ -10,14 +10,20 @@ from colod.config.quantities import Amount
 class Space(FeatureTable, frozen=True):
     reserve: Annotated[
         Amount | None,
-        Key(keys.MEMORY_AMOUNT, "What batch jobs must leave free on a filesystem. Unset: 5%, at most 4 GiB."),
+        Key(
+            keys.MEMORY_AMOUNT,
+            "What batch jobs must leave free on a filesystem. Default: 5%, and at most 4 GiB.",
+        ),
     ] = None
     max_hold: Annotated[
         float, Key(keys.DURATION.within("1s", "24h"), "A job that is held for this long is evicted.")
     ] = 300.0
     paths: Annotated[
         tuple[str, ...],
-        Key(keys.words(keys.PATH), "Protect their filesystems too, though no service has a file open there."),
+        Key(
+            keys.words(keys.PATH),
+            "Also protect the filesystems of these paths, even if no service has a file open there.",
+        ),
     ] = ()
 
     def __post_init__(self) -> None:
@@ -26,5 +32,5 @@ class Space(FeatureTable, frozen=True):
 
 
 class DiskQuota(Table, frozen=True):
-    folder: Annotated[str, Key(keys.PATH, "BE: a folder on XFS or ext4, mounted with prjquota.")]
+    folder: Annotated[str, Key(keys.PATH, "BE: a folder on XFS or ext4, mounted with `prjquota`.")]
     size: Annotated[int, Key(keys.SIZE.within("1MiB", "1024TiB"), "The most that it may hold.")]

@@ -12,7 +12,11 @@ _DIRTY = keys.SIZE.within("1MiB", "1TiB")
 class TunedDisk(Table, frozen=True):
     device: Annotated[str, DEVICE]
     queue_depth: Annotated[
-        int, Key(keys.COUNT.within(4, 65536), "How many requests each of its drives takes: `nr_requests`.")
+        int,
+        Key(
+            keys.COUNT.within(4, 65536),
+            "How many requests each drive under the device may queue (`nr_requests`).",
+        ),
     ]
 
 
@@ -21,14 +25,15 @@ class Tuning(FeatureTable, frozen=True):
         float | None,
         Key(
             keys.PERCENT.within("0.1%", 10),
-            "How much earlier background reclaim starts, of all memory: `vm.watermark_scale_factor`.",
+            "Start background reclaim earlier by this share of memory (`vm.watermark_scale_factor`).",
         ),
     ] = None
     dirty_limit: Annotated[
-        int | None, Key(_DIRTY, "Writers wait while this much is unwritten: `vm.dirty_bytes`.")
+        int | None, Key(_DIRTY, "Writers wait while this much data is unwritten (`vm.dirty_bytes`).")
     ] = None
     dirty_background: Annotated[
-        int | None, Key(_DIRTY, "Writeback starts at this much: `vm.dirty_background_bytes`.")
+        int | None,
+        Key(_DIRTY, "Writeback starts when this much data is unwritten (`vm.dirty_background_bytes`)."),
     ] = None
     disks: tuple[TunedDisk, ...] = ()
 

@@ -21,12 +21,12 @@ class Vendor(FeatureTable, frozen=True):
     """The cgroup files that the kernels of Alibaba Cloud Linux, Anolis and openEuler add."""
 
     smt_expeller: Annotated[
-        bool, Key(BOOLEAN, "Group identity: a prod service drives BE off its SMT sibling.")
+        bool, Key(BOOLEAN, "Have the kernel keep BE off the sibling hyperthread of a running `prod` service.")
     ] = True
     reclaim_percent: Annotated[
         int, Key(COUNT.within(50, 99), "Background reclaim starts at this percentage of a cgroup's limit.")
     ] = 95
-    one_way: Annotated[bool, Key(BOOLEAN, "Also set cpu.qos_level, which the kernel cannot take back.")] = (
-        False
-    )
-    skip: Annotated[tuple[VendorFile, ...], Key(words(choice(VendorFile)), "Files to leave alone.")] = ()
+    one_way: Annotated[bool, Key(BOOLEAN, "Also set `cpu.qos_level`, which cannot be undone.")] = False
+    skip: Annotated[
+        tuple[VendorFile, ...], Key(words(choice(VendorFile)), "The cgroup files that colod must not set.")
+    ] = ()

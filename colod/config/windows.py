@@ -71,14 +71,21 @@ class Span(NamedTuple):
 
 class Window(Table, frozen=True):
     start: Annotated[
-        str, Key(Kind(_calendar, 'a time as for OnCalendar=, such as "Mon..Fri 22:00"'), "When it opens.")
+        str,
+        Key(
+            Kind(_calendar, 'a time as for OnCalendar=, such as "Mon..Fri 22:00"'),
+            'When the window opens, such as "Mon..Fri 22:00".',
+        ),
     ]
     length: Annotated[
-        float, Key(keys.DURATION.within("1s", "31d"), "It closes when the clock shows this much more.")
+        float, Key(keys.DURATION.within("1s", "31d"), "How long it stays open, by the local clock.")
     ]
     set: Annotated[
         dict[str, Any],
-        Key(Kind(_settings, 'keys such as { latency.max_slowdown = "30%" }'), "The values while it is open."),
+        Key(
+            Kind(_settings, 'keys such as { latency.max_slowdown = "30%" }'),
+            "The keys and values that apply while it is open.",
+        ),
     ]
 
 
