@@ -156,7 +156,7 @@ paths:
                   maxLength: 128
                   description: The job's label. With pid, it may have only letters, digits, '_' and '.'.
                 program: { type: string, maxLength: 255, description: The name of what the caller is about to run. }
-                memory: { type: [integer, "null"], minimum: 1, description: The bytes for which there must be room. }
+                memory: { type: [integer, string, "null"], minimum: 1, description: "The bytes for which there must be room, or a size such as 4G." }
                 deadline: { type: [number, "null"], exclusiveMinimum: 0 }
                 retry: { type: [integer, "null"], minimum: 0, maximum: 100, description: It replaces the group's. }
                 wait:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -212,3 +214,16 @@ def test_a_windows_values_are_in_force_while_it_is_open_also_after_a_restart(col
     until(lambda: limit() > 1)
     assert time.time() >= opens + 8
     until(lambda: colod.events("window")[-1]["kind"] == "window.close")
+
+
+def test_callers_that_a_rule_has_put_in_the_group_still_wait_for_a_place(colod):
+    shell = shutil.copy("/bin/dash", colod.folder / "nightly")
+    colod.start(GROUPS + f'max_jobs = 1\nmatch = [{{ exe = "{shell}" }}]\n')
+    command = shlex.join(colod.ctl_command("run", "--group", "etl", "--", *SLEEP))
+    scripts = [
+        colod.spawn([shell, "-c", f"read go; {command}; true"], stdin=subprocess.PIPE) for _ in range(3)
+    ]
+    until(lambda: len(rows(colod, "running")) == 3)
+    for script in scripts:
+        script.stdin.close()
+    settles(lambda: (len(rows(colod, "running")), len(rows(colod, "waiting"))) == (4, 2))

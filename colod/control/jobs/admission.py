@@ -8,7 +8,7 @@ from colod.control.memory import standing
 from colod.control.memory.controller import MemoryController
 from colod.control.memory.room import most_ever, room_left
 from colod.core.engine import View
-from colod.model.layout import HostState, Job
+from colod.model.layout import HostState, Job, JobKind
 from colod.text import size_text
 
 # A retry waits for room for this much of what the lost run held. A job that took all there was has to fit again.
@@ -19,6 +19,7 @@ class Ticket(NamedTuple):
     group: str
     since: float  # when it began to wait, by any clock that all share
     memory: int | None = None
+    nested: bool = False  # the caller is part of a job that came into the group without waiting
 
     def place(self, host: HostState) -> tuple[int, float]:
         return (host.config.groups[self.group].effective_priority or Priority.BATCH).rank, self.since
@@ -38,7 +39,10 @@ def obstacle(
     host: HostState, view: View, promised: Mapping[Job, int], ticket: Ticket, ahead: Sequence[Ticket]
 ) -> str | None:
     """`promised` is the memory that running jobs have asked for. Those `ahead` have their turn first."""
-    free = {name: _free_places(host, name) for name in {ticket.group, *(each.group for each in ahead)}}
+    free = {
+        name: _free_places(host, name, ticket.nested)
+        for name in {ticket.group, *(each.group for each in ahead)}
+    }
     starting = []
     for each in ahead:
         if free[each.group] > 0:
@@ -53,11 +57,13 @@ def obstacle(
     return _memory_obstacle(host, view, promised, ticket, starting)
 
 
-def _free_places(host: HostState, name: str) -> float:
+def _free_places(host: HostState, name: str, nested: bool) -> float:
+    """A nested caller waits only for jobs of `colodctl run`. The others may all be waiting, as its own is."""
     most = host.config.groups[name].max_jobs
     if most is None or host.config.only_observes:
         return float("inf")
-    return most - sum(not job.part_of for job in host.layout.groups[name].jobs)
+    jobs = host.layout.groups[name].jobs
+    return most - sum(job.kind is JobKind.RUN if nested else not job.part_of for job in jobs)
 
 
 def _behind(count: int) -> str:

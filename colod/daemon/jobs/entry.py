@@ -20,7 +20,7 @@ from colod.errors import ColodError, UsageError
 from colod.groups.members.registry import LABEL
 from colod.host.kernel import process
 from colod.host.kernel.boot import uptime
-from colod.model.layout import GroupLayout, HostState, Job, is_within
+from colod.model.layout import GroupLayout, HostState, Job, JobKind, is_within
 from colod.record.jobs.ledger import Ledger, deadline_of
 from colod.record.jobs.store import FOR_EVER
 from colod.text import size_text
@@ -112,12 +112,14 @@ class Entry:
         # A service is started again by colod itself.
         if retry and body.wait and not (body.attempt or service or host.config.only_observes):
             return _reply(body, None) | {"retry": retry}
-        # A job that starts another and waits for it would wait for ever for its own place.
-        inside = any(is_within(place, job.cgroup.path) for job in group.jobs)
+        parents = [job for job in group.jobs if is_within(place, job.cgroup.path)]
+        # A job that has had its turn, and starts another, would wait for ever for its own place.
+        terms = self._ledger.terms
+        admitted = any(job.kind is JobKind.RUN or (job in terms and terms[job].memory) for job in parents)
         if (
             (config.max_jobs or body.size or body.held)
-            and not inside
-            and (told := self._wait(host, body, caller, uid))
+            and not admitted
+            and (told := self._wait(host, body, caller, uid, bool(parents)))
         ):
             return told
         job = self._reconciling.run_job(body.group, caller, uid, body.name or "", body.program)
@@ -143,11 +145,13 @@ class Entry:
         if body.deadline and body.deadline <= time.time() and body.since is None and (body.attempt or 1) == 1:
             raise UsageError("the deadline is in the past")
 
-    def _wait(self, host: HostState, body: _Body, caller: process.Process, uid: int) -> Reply | None:
+    def _wait(
+        self, host: HostState, body: _Body, caller: process.Process, uid: int, nested: bool
+    ) -> Reply | None:
         since = since_when(caller, body.since)
         # What a lost attempt held is only a hint, which may never fit again.
         hint = body.held if uptime() - since < host.config.memory.max_hold else None
-        ticket = Ticket(body.group, since, max(body.size or 0, int((hint or 0) * HINT_SHARE)) or None)
+        ticket = Ticket(body.group, since, max(body.size or 0, int((hint or 0) * HINT_SHARE)) or None, nested)
         user = next((name for name, known in self._reconciling.uids.items() if known == uid), str(uid))
         waiter = Waiter(ticket, user if uid else "root", body.name, body.program, body.attempt or 1)
         if not (told := self._line.ask(host, caller, waiter)):
