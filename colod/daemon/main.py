@@ -23,7 +23,7 @@ from colod.daemon.restore import restore
 from colod.daemon.salvage import salvage
 from colod.errors import ColodError
 from colod.host.cores.sysfs import check_host
-from colod.host.kernel import cpus, memory
+from colod.host.kernel import cpus, memory, syscalls
 from colod.host.systemd.bus import Systemd
 from colod.paths import DEFAULT_CONFIG
 from colod.text import printable
@@ -108,6 +108,7 @@ def _check(path: str, candidate: Candidate | None) -> None:
 
 def _serve(path: str, dry_run: bool) -> None:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until there is something to reload
+    syscalls.use_one_heap()
     config = load(path, cpus.present(), memory.meminfo().usable, check_host)
     for flaw in unusable_hooks(config):  # No reason to leave services unprotected: it may be installed later.
         log.warning("a hook cannot be run", key=".".join(flaw.key), cause=str(flaw), remedy=flaw.hint)

@@ -7,7 +7,7 @@ PASS_SECONDS = 2.0
 # A pass that was asked for waits this many times the cost of the last, so that churn cannot fill a CPU.
 _REST_FACTOR = 10
 # Once nothing has changed for the first of these, passes without news are left out, for up to the second.
-_CALM_SECONDS, _LONGEST_GAP = 5.0, 10.0
+_CALM_SECONDS, _LONGEST_GAP = 5.0, 15.0
 _RESCANS_PER_CHECK = 10  # while it is calm, one in so many comes with a thorough pass
 _RESCAN_AFTER_LOSS = 1.0
 # Process events are taken at once, so many times in a row. Beyond that they are taken in batches.

@@ -38,8 +38,8 @@ def times_of_passes(settled, changes=()):
     return times
 
 
-def test_passes_are_left_out_only_while_it_is_calm_and_for_ten_seconds_at_most():
-    assert times_of_passes(settled=True, changes=(0, 18)) == [0, 2, 4, 14, 18, 20, 22, 32]
+def test_passes_are_left_out_only_while_it_is_calm_and_never_for_long():
+    assert times_of_passes(settled=True, changes=(0, 24)) == [0, 2, 4, 20, 24, 26, 28]
     assert times_of_passes(settled=False) == [*range(0, 40, 2)]
     assert not PassSchedule(asked=True, _passed_at=99.0).skips_pass(100.0, settled=True)
 

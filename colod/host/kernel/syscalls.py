@@ -1,4 +1,4 @@
-"""System calls that the standard library does not wrap, or not in a Python that was built for an old C library."""
+"""Calls that the standard library does not wrap, or not in a Python that was built for an old C library."""
 
 import ctypes
 import errno
@@ -13,6 +13,7 @@ _NUMBERS = {
     "riscv64": _GENERIC,
     "loongarch64": _GENERIC,
 }.get(platform.machine(), {})
+_M_ARENA_MAX = -8
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
@@ -27,3 +28,8 @@ def syscall(name: str, *arguments: int | bytes) -> int:
         code = ctypes.get_errno()
         raise OSError(code, os.strerror(code))
     return result
+
+
+def use_one_heap() -> None:
+    """glibc gives each thread a heap of its own. Python's threads take turns anyway, so that only wastes memory."""
+    _libc.mallopt(_M_ARENA_MAX, 1)
