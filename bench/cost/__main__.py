@@ -6,11 +6,11 @@ import signal
 import sys
 
 from bench.cost import native, ticks
-from bench.cost.scene import Scene
-from tests.lab.command import run
+from bench.cost.scene import SCENES
+from bench.results import from_guest
+from bench.tables import of_results
 from tests.support import large_host
 
-SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}
 PARTS = (*SCENES, "ticks", "soak", "guest", "units", "size")
 
 
@@ -30,16 +30,17 @@ def main() -> None:
         signal.signal(sign, lambda *_: sys.exit("interrupted"))
     for part in options.parts:
         if part in SCENES:
-            native.steady(SCENES[part], options.seconds)
+            print(of_results([native.steady(SCENES[part], options.seconds)]), end="\n\n", flush=True)
         elif part == "ticks":
-            ticks.measure(options.seconds)
+            print(of_results(ticks.measure(options.seconds)), end="\n\n", flush=True)
         elif part == "size":
             for share in (1 / 8, 1 / 4, 1 / 2, 1):
                 print(f"{share * 256:.0f} CPUs: {large_host.run(share)}", flush=True)
         elif part == "soak":
             native.churn(options.soak_seconds)
-        elif status := run("v2", ["python", "-m", f"bench.cost.{part}", str(options.seconds)]):
-            sys.exit(status)
+        else:
+            found = from_guest("v2", f"bench.cost.{part}", str(options.seconds))
+            print(of_results(found), end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

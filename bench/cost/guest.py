@@ -5,10 +5,9 @@ import sys
 import time
 from contextlib import closing
 
-import psutil
-
 from bench.cost import meter
 from bench.cost.scene import Scene
+from bench.results import emit
 from tests.lab.guests import current
 from tests.support.colod import Colod
 from tests.support.feedback_cases import following_probes
@@ -59,17 +58,12 @@ def _await_loop(colod: Colod, name: str) -> None:
     until(works, timeout=60, every=1)
 
 
-def _load_bcc(colod: Colod) -> str:
-    pid, peak = colod.process.pid, 0.0
+def _load_bcc(colod: Colod) -> None:
     colod.reload(_config(colod, backend="bcc"))
     while (probes := colod.feature("probes"))["loading"] or probes["backend"] == "libbpf":
-        for _ in range(4):
-            peak = max(peak, meter.megabytes(pid) - psutil.Process(pid).memory_info().rss / 1e6)
-            time.sleep(1)
+        time.sleep(4)
     if probes["backend"] != "bcc":
         raise SystemExit(f"bcc did not load: {probes['reason']}")
-    seconds = meter.cpu_seconds(pid) - meter.own_seconds(pid)
-    return f"bcc's helper took {seconds:.0f} s of emulated CPU and up to {peak:.0f} MB, and has ended."
 
 
 def main(seconds: float) -> None:
@@ -83,21 +77,17 @@ def main(seconds: float) -> None:
 
         def row(name: str) -> None:
             used, init = _measure(colod, reference, seconds)
-            print(
-                f"| {name} | {used:.2f} | {init:.3f} | {meter.megabytes(colod.process.pid):.1f} |", flush=True
-            )
+            emit(arm=name, times_the_cpu_loop=used, pid_1=init, megabytes=meter.megabytes(colod.process.pid))
 
         _fill(colod)
         _fill(reference)
-        print("| Under the systemd driver | colod's CPU | PID 1's CPU | Resident, MB |\n|---|---|---|---|")
         for name, loops in ARMS.items():
             colod.reload(_config(colod, loops))
             for loop in loops:
                 _await_loop(colod, loop)
             row(name)
-        note = _load_bcc(colod)
+        _load_bcc(colod)
         row("CPU loop and probes, through bcc")
-        print(f"\n{note}")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bench.cost import meter
 from bench.cost.scene import Scene
+from bench.results import Result
 from tests.support import soak
 from tests.support.colod import CPU_ONLY, SLEEP, Colod
 from tests.support.feedback_cases import following_probes
@@ -42,7 +43,7 @@ def _require_libbpf(colod: Colod) -> None:
         raise SystemExit(f"the libbpf probes did not load: {probes['reason']}")
 
 
-def steady(scene: Scene, seconds: int) -> None:
+def steady(scene: Scene, seconds: int) -> Result:
     with (
         closing(Network().connect()) as network,
         closing(_Namespaced(network.host, forced=_CPU_AND_NET)) as colod,
@@ -57,14 +58,18 @@ def steady(scene: Scene, seconds: int) -> None:
         time.sleep(SETTLE_SECONDS)
         before = colod.feature("cpu")["alarm_cuts"]
         used = meter.percent(pid, seconds)
-        resident, peak = meter.megabytes(pid), meter.megabytes(pid, "VmHWM")
-        cuts = colod.feature("cpu")["alarm_cuts"] - before
-        print(
-            f"{scene.groups} groups, {scene.processes} processes: {used:.2f}% of a core, with {cuts} cuts; "
-            f"{resident:.1f} MB resident, {peak:.1f} at most; {meter.map_megabytes(pid):.1f} MB of kernel maps"
-        )
+        peak, cuts = meter.megabytes(pid, "VmHWM"), colod.feature("cpu")["alarm_cuts"] - before
         runs = [_took(lambda: colod.ctl("run", "--group", "g0", "--", "true", check=True)) for _ in range(5)]
-        print(f"  first start {start:.2f} s; colodctl run {statistics.median(runs) * 1e3:.0f} ms", flush=True)
+        return {
+            "groups": scene.groups,
+            "processes": scene.processes,
+            "percent of a core": used,
+            "cuts": cuts,
+            "peak MB": peak,
+            "kernel maps MB": meter.map_megabytes(pid),
+            "first start s": start,
+            "colodctl run ms": statistics.median(runs) * 1e3,
+        }
 
 
 def _bytes(folder: Path) -> int:

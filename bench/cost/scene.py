@@ -70,3 +70,6 @@ def _program(colod: Colod, number: int) -> str:
 
 def _family(shell: str, size: int) -> list[str]:
     return [shell, "-c", f"i=1; while [ $i -lt {size} ]; do sleep 100000 & i=$((i + 1)); done; wait"]
+
+
+SCENES = {"small": Scene(50, 1000), "large": Scene(500, 10_000)}

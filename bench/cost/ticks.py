@@ -11,24 +11,17 @@ import sys
 import time
 from contextlib import closing
 
-from bench.cost import timeslice
 from bench.cpu.loads import LOADS
 from bench.cpu.trial import percentile
+from bench.results import Result
 from tests.support.colod import CPU_ONLY, Colod
 from tests.support.feedback_cases import following_probes
 
-STOPPED, RUNNING, LONG_SLICE = ARMS = "stopped, probes attached", "running", "running with a slice of 10 ms"
+STOPPED, RUNNING = ARMS = "stopped, probes attached", "running"
 TURN_SECONDS, GAP_SECONDS = 0.4, 0.03
-SLOW_MS = 0.5
 
 
-def _become(arm: str, pid: int) -> None:
-    for thread in os.listdir(f"/proc/{pid}/task"):
-        timeslice.ask_for(0.01 if arm == LONG_SLICE else 0, int(thread))
-    os.kill(pid, signal.SIGSTOP if arm == STOPPED else signal.SIGCONT)
-
-
-def measure(seconds: int) -> None:
+def measure(seconds: int) -> list[Result]:
     turns = []
     with closing(Colod(forced=CPU_ONLY)) as colod:
         colod.start('[groups.service]\nqos = "LS"\n[groups.batch]\nqos = "BE"\n')
@@ -42,15 +35,13 @@ def measure(seconds: int) -> None:
         time.sleep(1)
         while time.monotonic() < start + seconds or not turns:
             for arm in random.Random(len(turns)).sample(ARMS, len(ARMS)):
-                _become(arm, colod.process.pid)
+                colod.process.send_signal(signal.SIGSTOP if arm == STOPPED else signal.SIGCONT)
                 time.sleep(GAP_SECONDS)
                 turns.append((arm, time.monotonic() - start))
                 time.sleep(TURN_SECONDS)
         timed = json.loads(service.communicate("report\n")[0])
     dues = [due for due, _ in timed]
-    print(
-        f"| The daemon | p50, ms | p99, median turn | p99, all | Over {SLOW_MS} ms |\n|---|---|---|---|---|"
-    )
+    found = []
     for arm in ARMS:
         spans = (
             slice(*(bisect.bisect(dues, at + x) for x in (0, TURN_SECONDS))) for a, at in turns if a == arm
@@ -58,7 +49,6 @@ def measure(seconds: int) -> None:
         each = [[took * 1e3 for _, took in timed[span]] for span in spans]
         every = [took for turn in each for took in turn]
         usual = statistics.median(percentile(turn, 0.99) for turn in each if turn)
-        slow = sum(took > SLOW_MS for took in every) / len(every)
-        print(
-            f"| {arm} | {percentile(every, 0.5):.3f} | {usual:.3f} | {percentile(every, 0.99):.3f} | {slow:.2%} |"
-        )
+        tails = {"p99 ms, median turn": usual, "p99 ms": percentile(every, 0.99)}
+        found.append({"daemon": arm, "p50 ms": percentile(every, 0.5)} | tails)
+    return found

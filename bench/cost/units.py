@@ -5,6 +5,7 @@ import sys
 import time
 from contextlib import closing
 
+from bench.results import emit
 from tests.lab.guests import current
 from tests.support import kernel
 from tests.support.colod import Colod
@@ -31,9 +32,11 @@ def main() -> None:
         ready = time.monotonic() - began
         idle = sum(kernel.read(f"/system.slice/{name}", "cpu.idle") == "1" for name in names)
         until(lambda: len(list(DROP_INS.glob("many@*/50-CPUWeight.conf"))) == UNITS, PATIENCE, every=1)
-        print(
-            f"{UNITS} units in place: ready after {ready:.1f} s, with {idle} of them in the idle class; "
-            f"systemd has all their properties after {time.monotonic() - began:.0f} s"
+        emit(
+            units=UNITS,
+            seconds_to_ready=ready,
+            idle_by_then=idle,
+            seconds_to_tell_systemd=time.monotonic() - began,
         )
 
 

@@ -1,13 +1,11 @@
-"""Runs one day on a stage: starts the service and its users, keeps every slot busy, and takes notes."""
+"""Runs one day on a stage: starts the service, its users and the batch work, and takes notes."""
 
 import array
 import itertools
-import math
 import os
-import socket
 import subprocess
 import time
-from collections import Counter
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from signal import SIGKILL
@@ -15,8 +13,9 @@ from typing import Any, Protocol
 
 import psutil
 
-from bench.day import shape
-from bench.day.shape import SERVICE_PORT, SINK_PORT, WARM_UP, Host
+from bench.day import shape, summary
+from bench.day.shape import KEYS, SERVICE_PORT, SINK_PORT, WARM_UP, Host, Worker
+from bench.day.tables import TableQueue
 from tests.support.network import HOST, PEER, Network
 from tests.support.waiting import until
 
@@ -29,15 +28,19 @@ class Stage(Protocol):
 
     folder: Path
     drive: str
-    slots: dict[str, int]
+    has_batch_work: bool
+    tables_mib: int | None  # how much the tables may hold at a time, if the arm fixes that
 
     def start_service(self, command: list[str]) -> None: ...
 
-    def add_slots(self, commands: dict[str, list[str]]) -> None: ...
+    def add_workers(self, commands: dict[str, list[str]]) -> None: ...
 
-    def start_slots(self, names: list[str]) -> None: ...
+    def start_workers(self, names: list[str]) -> None: ...
 
     def is_busy(self, name: str) -> bool: ...
+
+    def as_table(self, command: list[str]) -> list[str]:
+        """The command, made to run as batch work."""
 
     def elsewhere(self, command: list[str]) -> list[str]:
         """For what stands in for other machines: the command, made to run in a top-level cgroup of its own."""
@@ -52,17 +55,15 @@ def connect(stack: ExitStack, host: Host) -> Network:
     return network.connect_through(host.link, _BUCKET_SECONDS)
 
 
-def run(stage: Stage, network: Network, host: Host, seconds: int, seed: int) -> dict[str, Any]:
+def run(stage: Stage, network: Network, host: Host, day: int, seconds: int) -> dict[str, Any]:
     log, schedule, answers = (stage.folder / name for name in ("jobs.log", "schedule", "answers"))
     log.touch()
-    due = list(shape.arrivals(host, seconds, seed))
-    schedule.write_bytes(array.array("d", itertools.chain.from_iterable(due)))
-    slots = {
-        f"{kind}{number}": [f"{PROGRAMS}/jobs", str(log), kind, *map(str, _sizes(stage, host)[kind])]
-        for kind, count in stage.slots.items()
-        for number in range(count)
-    }
-    stage.add_slots(slots)
+    due = array.array("d", itertools.chain.from_iterable(shape.arrivals(host, day, seconds)))
+    schedule.write_bytes(due)
+    jobs, workers = [f"{PROGRAMS}/jobs", str(log)], shape.workers(host, day, seconds) * stage.has_batch_work
+    stage.add_workers(
+        {w.name: [*jobs, *map(str, (w.name, w.shift, w.kind, *_sizes(stage, host)[w.kind]))] for w in workers}
+    )
     _start_redis(stage, network, host)
     with ExitStack() as stack:
 
@@ -72,32 +73,29 @@ def run(stage: Stage, network: Network, host: Host, seconds: int, seed: int) -> 
             stack.callback(_end, process)
             return process
 
-        on_peer(PROGRAMS / "jobs", log, "sink", SINK_PORT)
+        on_peer(*jobs, "sink", SINK_PORT)
         until(lambda: network.peer.output("ss", "-Hltn", "sport", str(SINK_PORT)))
         kinds = [(_resp("EVAL", script, "0"), size) for script, size in shape.requests(host)]
         client = on_peer(PROGRAMS / "client", HOST, SERVICE_PORT, schedule, answers, *sum(kinds, ()))
-        # Memory jobs are long, so their slots open one after another.
-        late = [name for name in slots if name.startswith("memory")]
-        opening = {name: n * shape.TABLE_SECONDS / len(late) for n, name in enumerate(late)}
-        stage.start_slots([name for name in slots if name not in opening])
         midnight = time.monotonic() + WARM_UP + 0.5
         os.write(client.stdin.fileno(), f"{midnight}\n".encode())
-        watched = _watch(stage, list(slots), opening, midnight, seconds)
+        offered = list(shape.tables(host, day, seconds)) * stage.has_batch_work
+        tables = TableQueue(
+            offered, midnight, stage.tables_mib, lambda *words: stage.as_table([*jobs, *words])
+        )
+        stack.callback(tables.close)
+        used = _watch(stage, workers, midnight, seconds)
+        lost, busy = tables.lost(), {worker.name for worker in workers if stage.is_busy(worker.name)}
+        lines = [line.split() for line in log.read_text().splitlines()]
+        notes = stage.notes()
         if client.wait(30):
             raise SystemExit("the service's client failed")
-    done: dict[str, list[float]] = {kind: [] for kind in host.slots}
-    for kind, moment in map(str.split, log.read_text().splitlines()):
-        if 0 <= (at := round(float(moment) - midnight, 2)) < seconds:
-            done[kind].append(at)
-    waits = zip(due, array.array("d", answers.read_bytes()), strict=True)
     return {
-        "due": [round(at, 4) for at, _ in due if at >= 0],
-        "took_ms": [
-            round((end - at) * 1000, 3) if end < math.inf else None for (at, _), end in waits if at >= 0
-        ],
-        "done": done,
-        **watched,
-        **stage.notes(),
+        **summary.service(due[::2], array.array("d", answers.read_bytes()), seconds),
+        **summary.batch(lines, midnight, seconds),
+        "lost": lost + summary.lost_shifts(lines, busy),
+        **used,
+        **notes,
     }
 
 
@@ -108,10 +106,10 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 def _sizes(stage: Stage, host: Host) -> dict[str, tuple[object, ...]]:
     return {
-        "cpu": (host.hash_rounds,),
-        "memory": (host.table_mib, shape.TABLE_SECONDS),
-        "disk": (stage.drive, host.scan_reads),
-        "net": (PEER, SINK_PORT, host.upload_bytes),
+        "hash": (),
+        "flood": (host.flood_mib,),
+        "scan": (stage.drive, host.scan_reads),
+        "upload": (PEER, SINK_PORT, host.upload_bytes),
     }
 
 
@@ -122,6 +120,7 @@ def _resp(*words: str) -> str:
 def _start_redis(stage: Stage, network: Network, host: Host) -> None:
     settings = [f"bind {HOST}", "protected-mode no", 'save ""', "loglevel warning", 'logfile "/dev/null"']
     settings += [
+        "enable-debug-command yes",
         f'dir "{stage.folder}/data"',
         "appendfsync always",
         f"appendonly {'yes' if host.writes else 'no'}",
@@ -133,36 +132,28 @@ def _start_redis(stage: Stage, network: Network, host: Host) -> None:
     def store_page() -> bool:
         with suppress(ConnectionError), network.peer.socket() as connection:
             connection.connect((HOST, SERVICE_PORT))
-            connection.sendall(_resp("SET", "page", "x" * host.reply_bytes).encode())
-            return connection.recv(5, socket.MSG_WAITALL) == b"+OK\r\n"
+            keys = _resp("DEBUG", "POPULATE", str(KEYS))
+            connection.sendall((keys + _resp("SET", "page", "x" * host.reply_bytes)).encode())
+            with connection.makefile("rb") as replies:
+                return replies.read(10) == b"+OK\r\n" * 2
         return False
 
     until(store_page)
 
 
-def _watch(
-    stage: Stage, slots: list[str], resting: dict[str, float], midnight: float, seconds: int
-) -> dict[str, Any]:
-    """Once a second: reads the host's use, counts lost jobs, and opens slots that have rested."""
-    busy, memory, lost, before = [], [], Counter[str](), None
-    seen: set[str] = set()  # a unit takes a moment to start, which is not a loss
+def _watch(stage: Stage, workers: Sequence[Worker], midnight: float, seconds: int) -> dict[str, Any]:
+    """Once a second: reads the host's use, and starts the shifts that are due."""
+    busy, memory, before = [], [], None
+    shifts = sorted((at, worker.name) for worker in workers for at in worker.starts)
     for second in range(seconds + 1):
         time.sleep(max(0.0, midnight + second - time.monotonic()))
         times, moment = psutil.cpu_times(), time.monotonic()
         if before:
-            busy.append(
-                round(1 - (times.idle + times.iowait - before[1]) / (moment - before[0]) / os.cpu_count(), 3)
-            )
+            idle = (times.idle + times.iowait - before[1]) / (moment - before[0]) / os.cpu_count()
+            busy.append(round(1 - idle, 3))
             memory.append(psutil.virtual_memory().percent)
         before = moment, times.idle + times.iowait
-        for name in slots:
-            if name not in resting and stage.is_busy(name):
-                seen.add(name)
-            elif name in seen:
-                seen.remove(name)
-                lost[name.rstrip("0123456789")] += 1
-                resting[name] = second + shape.RETRY_SECONDS
-        if rested := [name for name, at in resting.items() if at <= second < seconds]:
-            stage.start_slots(rested)
-            resting = {name: at for name, at in resting.items() if name not in rested}
-    return {"cpu_busy": busy, "memory_percent": memory, "lost": dict(lost)}
+        if due := {name: at for at, name in shifts if at <= second < seconds and not stage.is_busy(name)}:
+            stage.start_workers(list(due))
+            shifts = [(at, name) for at, name in shifts if at > second or name not in due]
+    return {"cpu_busy": busy, "memory_percent": memory}

@@ -1,6 +1,7 @@
-"""A day inside a fresh guest: all four resources, with the service and each slot as systemd units."""
+"""A day inside a fresh guest: all four resources, with the service and each worker as systemd units."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -15,7 +16,7 @@ from colod.ctl.client import call
 from colod.paths import DEFAULT_SOCKET
 from tests.lab.drive import spare_drive_held
 from tests.lab.guests import current
-from tests.support import kernel
+from tests.support import kernel, memory
 from tests.support.disk import sh
 from tests.support.network import Network
 from tests.support.units import systemctl
@@ -43,7 +44,8 @@ class GuestStage:
     folder = OUTPUT.parent
 
     def __init__(self, network: Network, drive: str, arm: str, fixed: Static | None) -> None:
-        self.drive, self.slots = drive, {} if arm == "alone" else HOST.slots
+        self.drive, self.has_batch_work = drive, arm != "alone"
+        self.tables_mib = fixed and fixed.tables_mib
         self._arm = arm
         self._head = f"[Service]\nNetworkNamespacePath=/proc/{network.host.pid}/ns/net\n"
         self._service = self._job = ""
@@ -57,12 +59,14 @@ class GuestStage:
             self._start_colod()
 
     def _set_static(self, fixed: Static) -> None:
-        self.slots = self.slots | {"memory": fixed.memory_slots}
-        self._service, self._job = static.service_settings(fixed, HOST.sessions_mib), static.JOB_SETTINGS
+        self._service, self._job = static.service_settings(HOST), static.JOB_SETTINGS
         self._slice = "/batch.slice"
-        for name, text in static.slices(fixed, self.drive, HOST.sessions_mib).items():
+        for name, text in static.slices(fixed, HOST, self.drive, os.cpu_count()).items():
             _write(_UNITS / f"{name}.d/static.conf", text)
         _write(Path("/etc/systemd/oomd.conf.d/static.conf"), static.OOMD_SETTINGS)
+        device = os.stat(self.drive).st_rdev
+        for name, text in static.io_cost(fixed, HOST).items():
+            (kernel.ROOT / name).write_text(f"{os.major(device)}:{os.minor(device)} {text}")
         systemctl("daemon-reload")
         systemctl("start", "systemd-oomd")
 
@@ -89,16 +93,21 @@ class GuestStage:
         _write(_UNITS / "shop.service", f"{self._head}ExecStart={' '.join(command)}\n{own}{self._service}")
         systemctl("start", "shop", "elsewhere")
 
-    def add_slots(self, commands: dict[str, list[str]]) -> None:
+    def add_workers(self, commands: dict[str, list[str]]) -> None:
         for name, command in commands.items():
-            _write(_UNITS / f"job_{name}.service", f"{self._head}ExecStart={' '.join(command)}\n{self._job}")
+            _write(_UNITS / f"{name}.service", f"{self._head}ExecStart={' '.join(command)}\n{self._job}")
 
-    def start_slots(self, names: list[str]) -> None:
-        if names:
-            subprocess.Popen(["systemctl", "start", "--no-block", *(f"job_{name}" for name in names)])
+    def start_workers(self, names: list[str]) -> None:
+        subprocess.Popen(["systemctl", "start", "--no-block", *names])
 
     def is_busy(self, name: str) -> bool:
-        return kernel.directory("", f"{self._slice}/job_{name}.service").exists()
+        return kernel.directory("", f"{self._slice}/{name}.service").exists()
+
+    def as_table(self, command: list[str]) -> list[str]:
+        if self._arm == "colod":
+            return ["choom", "-n0", "--", *command, DEFAULT_SOCKET]
+        scope = ["systemd-run", "--quiet", "--scope", "--collect", f"--slice={self._slice[1:]}"]
+        return ["choom", f"-n{1000 if self.tables_mib else 0}", "--", *scope, *command]
 
     def elsewhere(self, command: list[str]) -> list[str]:
         return ["sh", "-c", f'echo $$ >{_ELSEWHERE}/cgroup.procs && exec "$@"', "sh", *command]
@@ -115,19 +124,18 @@ class GuestStage:
             )
         }
         if self._arm == "colod":
-            (spent, then), notes["daemon_seconds"] = self._start_seconds, _cpu_seconds(_DAEMON)
-            notes["daemon_percent_after_start"] = (
-                100 * (notes["daemon_seconds"] - spent) / (time.monotonic() - then)
-            )
+            spent, then = self._start_seconds
+            notes["daemon_cores"] = (_cpu_seconds(_DAEMON) - spent) / (time.monotonic() - then)
             notes["events"] = call(DEFAULT_SOCKET, "GET", "/v1/events?limit=1000")["events"]
         return notes
 
 
-def main(arm: str, settings: str, seconds: str, seed: str) -> None:
+def main(arm: str, settings: str, number: str, seconds: str) -> None:
     if (guest := current()) is None:
         sys.exit("this fills all memory, so it runs only in a guest; use scripts/bench day")
     Path("/proc/self/oom_score_adj").write_text("-1000")
     OUTPUT.mkdir(parents=True)
+    memory.touch_all()
     drive = str(guest.spare_drive)
     sh(
         f"mkfs.ext4 -qF -E nodiscard,assume_storage_prezeroed=1 {drive}; mount --mkdir {drive} {OUTPUT.parent}/data"
@@ -135,7 +143,7 @@ def main(arm: str, settings: str, seconds: str, seed: str) -> None:
     network = day.connect(ExitStack(), HOST)
     stage = GuestStage(network, drive, arm, Static(**json.loads(settings)) if settings != "null" else None)
     with spare_drive_held(iops=HOST.drive_iops):
-        result = day.run(stage, network, HOST, int(seconds), int(seed))
+        result = day.run(stage, network, HOST, int(number), int(seconds))
         sh("systemctl kill --signal KILL 'job_*' || true")
     (OUTPUT / "day.json").write_text(json.dumps(result))
 

@@ -1,100 +1,61 @@
 """Turns stored days into figures and Markdown tables."""
 
-import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from statistics import geometric_mean, mean, median
+from collections.abc import Iterator, Sequence
+from statistics import geometric_mean, mean
 from typing import Any
 
+from bench.day.shape import RESOURCES
 from bench.tables import markdown
 
 Day = dict[str, Any]
 
 
-def percentile(values: Iterable[float], percent: float) -> float:
-    ordered = sorted(values)
-    return ordered[max(0, math.ceil(len(ordered) * percent / 100) - 1)]
+def under(arm: str, day: Day, days: Sequence[Day]) -> Day | None:
+    """The same day under another arm."""
+    return next((other for other in days if (other["arm"], other["day"]) == (arm, day["day"])), None)
 
 
-def waits(day: Day) -> list[float]:
-    """In milliseconds. A request that was never answered waited for ever."""
-    return [math.inf if took is None else took for took in day["took_ms"]]
+def worst_second(day: Day, alone: Day) -> float:
+    """The fewest replies in a second, as a share of those in that second with the service alone."""
+    return min(got / usual for got, usual in zip(day["answers"], alone["answers"], strict=True) if usual)
 
 
-def answers(day: Day) -> list[int]:
-    """How many replies arrived in each second."""
-    pairs = zip(day["due"], day["took_ms"], strict=True)
-    counts = Counter(int(due + took / 1000) for due, took in pairs if took is not None)
-    return [counts[second] for second in range(day["seconds"])]
+def work_by_resource(day: Day, rival: Day) -> dict[str, float]:
+    """As a share of the rival's. A table counts by its size, and any other job by the mean size of its kind there."""
+    own, theirs = Counter[str](), Counter[str]()
+    for kind, size in rival["sizes"].items():
+        share = sum(day["done"].get(kind, ())) / sum(rival["done"][kind])
+        own[RESOURCES[kind]] += day["sizes"].get(kind, 0) if kind == "table" else share * size
+        theirs[RESOURCES[kind]] += size
+    return {resource: own[resource] / total for resource, total in theirs.items()}
 
 
-def throughput(day: Day, days: Sequence[Day]) -> list[float] | None:
-    """For each second, as a share of that with the service alone and the same arrivals."""
-    for alone in days:
-        if (alone["arm"], alone["round"]) == ("alone", day["round"]):
-            return [got / usual for got, usual in zip(answers(day), answers(alone), strict=True) if usual]
-    return None
+def work(day: Day, rival: Day) -> float:
+    """The geometric mean, so that no resource outweighs another."""
+    shares = work_by_resource(day, rival).values()
+    return geometric_mean(shares) if shares and all(shares) else 0.0
 
 
-def work(day: Day, rivals: Sequence[Day]) -> float:
-    """The geometric mean, over the kinds of job, of how many it finished for each that the rivals did."""
-    ratios = [
-        len(times) / (median(len(rival["done"][kind]) for rival in rivals) or math.nan)
-        for kind, times in day["done"].items()
-    ]
-    return geometric_mean(ratios) if all(ratio > 0 for ratio in ratios) else 0.0
-
-
-def by_arm(days: Sequence[Day]) -> dict[str, list[Day]]:
-    return {arm: [day for day in days if day["arm"] == arm] for arm in dict.fromkeys(d["arm"] for d in days)}
-
-
-def _spread(values: Iterable[float], form: str = ".0f") -> str:
-    if not (found := sorted(values)):
-        return ""
-    low, middle, high = (
-        f"{value:{form}}".replace("inf", "never") for value in (found[0], median(found), found[-1])
-    )
-    return middle if low == high else f"{middle} ({low}-{high})"
-
-
-def _service(days: Sequence[Day]) -> Iterator[list[object]]:
-    yield [
-        "Arm",
-        "Days",
-        "p50, ms",
-        "p99, ms",
-        "Worst seconds, % of alone",
-        "Unanswered",
-        "CPU, %",
-        "Memory, %",
-    ]
-    for arm, own in by_arm(days).items():
-        form = ".2f" if percentile(waits(own[0]), 99) < 10 else ".1f"
+def _rows(days: Sequence[Day]) -> Iterator[list[object]]:
+    kinds = [kind for kind in RESOURCES if any(kind in day["done"] for day in days)]
+    service = ["p50, ms", "p99, ms", "Worst second", "Unanswered"]
+    yield ["Day", "Arm", *service, "CPU in use", *(f"`{kind}` jobs" for kind in kinds), "Work", "Jobs lost"]
+    for day in sorted(days, key=lambda day: (day["day"], day["arm"])):
+        alone, static = under("alone", day, days), under("static", day, days)
         yield [
-            arm,
-            len(own),
-            _spread((percentile(waits(day), 50) for day in own), form),
-            _spread((percentile(waits(day), 99) for day in own), form),
-            _spread(100 * percentile(shares, 1) for day in own if (shares := throughput(day, days))),
-            _spread(day["took_ms"].count(None) for day in own),
-            _spread(100 * mean(day["cpu_busy"]) for day in own),
-            _spread(mean(day["memory_percent"]) for day in own if "memory" in day["done"]),
+            day["day"],
+            day["arm"],
+            f"{day['p50_ms']:.3g}",
+            f"{day['p99_ms']:.4g}",
+            f"{worst_second(day, alone):.0%}" if alone else "",
+            day["unanswered"],
+            f"{mean(day['cpu_busy']):.0%}",
+            *(sum(day["done"].get(kind, ())) for kind in kinds),
+            f"{work(day, static):.0%}" if static and day["done"] else "",
+            day["lost"],
         ]
 
 
-def _batch(days: Sequence[Day]) -> Iterator[list[object]]:
-    arms, kinds = by_arm(days), list(days[0]["done"])
-    yield ["Arm", *(f"`{kind}` jobs" for kind in kinds), "Work, % of static", "Jobs lost"]
-    for arm, own in arms.items():
-        if arm != "alone":
-            yield [
-                arm,
-                *(_spread(len(day["done"][kind]) for day in own) for kind in kinds),
-                _spread(100 * work(day, arms["static"]) for day in own if "static" in arms),
-                _spread(sum(day["lost"].values()) for day in own),
-            ]
-
-
-def tables(days: Sequence[Day]) -> str:
-    return "\n\n".join(markdown(part(days)) for part in (_service, _batch))
+def table(days: Sequence[Day]) -> str:
+    return markdown(_rows(days))

@@ -1,63 +1,78 @@
-"""The static arm: the best that fixed settings did here. docs/benchmark-day.md tells how they were chosen."""
+"""The static arm: fixed settings, as an admin would tune them on one day. docs/benchmarks.md tells how."""
 
 from dataclasses import dataclass
 
-from bench.day.shape import SINK_PORT
+from bench.day.shape import SINK_PORT, Host
 
 
 @dataclass(frozen=True)
 class Static:
-    service_weight: int = 10000
-    memory_slots: int = 6
-    memory_max_mib: int = 850
+    """A setting of 0 is left out."""
+
+    cpu_percent: int = 0  # a quota for batch work, of all CPUs
+    link_percent: int = 0  # an HTB tree with this rate, in which uploads get what the service leaves
+    upload_percent: int = 40  # a cap on uploads, of the link
+    tables_mib: int = 700  # further jobs are queued
+    memory_high: int = 1  # batch work is throttled a little below its hard limit
     read_iops: int = 170
-    net_percent: int = 40  # batch's cap, of the link
-    net_borrows: int = 0  # 1: that is instead the cap on all traffic, and batch gets what the service leaves
+    io_cost: int = 0  # the kernel's model of the drive, as a percentage of its real rate
 
 
-SETUPS = {
-    "guest": {"static": Static(), "static-htb": Static(net_percent=88, net_borrows=1)},
-    "native": {"static": Static(), "static-htb": Static(net_percent=88, net_borrows=1)},
-}
+SETUPS = {"guest": Static(), "native": Static()}
+JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"
+OOMD_SETTINGS = "[OOM]\nDefaultMemoryPressureDurationSec=2s\n"
+SERVICE_WEIGHT = 10_000
+_WORKERS_MIB = 150  # beside the tables
 
 
-def service_settings(static: Static, sessions_mib: int) -> str:
-    return f"""CPUWeight={static.service_weight}
-MemoryMin={sessions_mib + 100}M
+def service_settings(host: Host) -> str:
+    return f"""CPUWeight={SERVICE_WEIGHT}
+MemoryMin={host.sessions_mib + 100}M
 OOMScoreAdjust=-500
 ManagedOOMPreference=omit
 """
 
 
-JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"
-OOMD_SETTINGS = "[OOM]\nDefaultMemoryPressureDurationSec=2s\n"
-
-
-def slices(static: Static, drive: str, sessions_mib: int) -> dict[str, str]:
+def slices(static: Static, host: Host, drive: str, cpus: int) -> dict[str, str]:
+    most = static.tables_mib + _WORKERS_MIB
+    batch = [
+        "CPUWeight=idle",
+        f"MemoryMax={most + 50}M",
+        "IOWeight=1",
+        "ManagedOOMMemoryPressure=kill",
+        "ManagedOOMMemoryPressureLimit=40%",
+        *[f"CPUQuota={static.cpu_percent * cpus}%\nCPUQuotaPeriodSec=20ms"] * bool(static.cpu_percent),
+        *[f"MemoryHigh={most}M"] * bool(static.memory_high),
+        *[f"IOReadIOPSMax={drive} {static.read_iops}"] * bool(static.read_iops),
+    ]
     return {
-        "system.slice": f"[Slice]\nMemoryMin={sessions_mib + 100}M\n",
-        "batch.slice": f"""[Slice]
-CPUWeight=idle
-MemoryMax={static.memory_max_mib}M
-IOWeight=1
-IOReadIOPSMax={drive} {static.read_iops}
-ManagedOOMMemoryPressure=kill
-ManagedOOMMemoryPressureLimit=40%
-""",
+        "system.slice": f"[Slice]\nMemoryMin={host.sessions_mib + 100}M\nIOWeight=10000\n",
+        "batch.slice": "\n".join(["[Slice]", *batch, ""]),
     }
+
+
+def io_cost(static: Static, host: Host) -> dict[str, str]:
+    """What follows the drive's numbers in each of the root cgroup's files."""
+    iops = host.drive_iops * static.io_cost // 100
+    model = " ".join(f"{way}bps=1000000000 {way}seqiops={iops} {way}randiops={iops}" for way in "rw")
+    files = {
+        "io.cost.model": f"ctrl=user model=linear {model}",
+        "io.cost.qos": "enable=1 ctrl=user min=100 max=100",
+    }
+    return files if iops else {}
 
 
 def tc_commands(static: Static, link: int) -> list[str]:
     """systemd cannot limit bandwidth, so tc does, and knows uploads by their port."""
-    cap = link * static.net_percent // 100
-    if static.net_borrows:
+    cap, whole = link * static.upload_percent // 100, link * static.link_percent // 100
+    if whole:
         classes = [
-            f"parent 1: classid 1:1 htb rate {cap}bit",
-            f"parent 1:1 classid 1:2 htb rate {cap * 19 // 20}bit ceil {link}bit prio 0",
-            f"parent 1:1 classid 1:3 htb rate {cap // 20}bit ceil {cap}bit prio 1",
+            f"parent 1: classid 1:1 htb rate {whole}bit",
+            f"parent 1:1 classid 1:2 htb rate {whole * 19 // 20}bit ceil {link}bit prio 0",
+            f"parent 1:1 classid 1:3 htb rate {whole // 20}bit ceil {cap or whole}bit prio 1",
         ]
     else:
-        classes = [f"parent 1: classid 1:3 htb rate {cap}bit"]
+        classes = [f"parent 1: classid 1:3 htb rate {cap or link}bit"]
     return [
         "qdisc add dev eth0 root handle 1: htb default 2",
         *(f"class add dev eth0 {each} quantum 1514" for each in classes),

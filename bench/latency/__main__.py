@@ -1,46 +1,24 @@
 """Measures the slowdown budget. docs/benchmark-latency.md has the method."""
 
 import argparse
-import json
 import os
 import signal
-import statistics
 import sys
-import tempfile
-from pathlib import Path
 
-from bench.latency import guest, parts, programs, turns
+from bench.latency import parts, programs
 from bench.tables import markdown
-from tests.lab.command import run
-
-
-def disks(options: argparse.Namespace) -> parts.Rows:
-    yield "Disk", "Arm", "Mean, x alone", "p99, x alone", "Of the spare requests", "Held"
-    for kind, words in (("fast", "100 us a request"), ("slow", "500 requests a second")):
-        command = [
-            "python",
-            "-m",
-            "bench.latency.guest",
-            kind,
-            str(options.learn),
-            str(options.rounds // 3),
-        ]
-        with tempfile.TemporaryDirectory() as folder:
-            if run("v2", command, fetch={str(guest.OUTPUT): folder}, timeout=1800):
-                sys.exit(f"the {kind} disk's run failed")
-            found = json.loads(Path(folder, "result.json").read_text())
-        alone, means = statistics.median(found["tails"]["alone"]), found["means"]
-        for arm in ("cpu.idle", "colod", "limits only"):
-            tail = turns.median([each / alone for each in found["tails"][arm]])
-            work = (
-                (f"{found['share']:.0%}", "; ".join(found["holds"]) or "none") if arm == "colod" else ("", "")
-            )
-            yield words, arm, f"{means[arm] / means['alone']:.2f}", tail, *work
-
 
 PARTS = {
     part.__name__: part
-    for part in (parts.mixed, parts.harmless, parts.blame, parts.bursts, parts.accuracy, parts.cost, disks)
+    for part in (
+        parts.mixed,
+        parts.harmless,
+        parts.blame,
+        parts.bursts,
+        parts.accuracy,
+        parts.cost,
+        parts.disks,
+    )
 }
 
 

@@ -1,22 +1,29 @@
-"""The parts that run on this machine. Each returns the rows of its table."""
+"""The benchmark's parts. Each returns the rows of its table."""
 
+import json
 import random
 import signal
 import statistics
+import tempfile
 import time
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from bench.latency import turns
+from bench.latency import guest, turns
 from bench.latency.programs import SERVERS, table
 from bench.latency.rig import GROUPS, Load, Process, Rig, Span, rig, send
+from tests.lab.command import run
 from tests.support import kernel
 from tests.support.waiting import until
 
 Rows = Iterator[tuple[object, ...]]
 HARMLESS = ("spin", "sha256sum", "gzip", "spin")
 MIXED = ("sha256sum", "gzip", "stream", "stress-ng")
+MIXED_SCENE, BURSTS_SCENE = (Load(), MIXED, 0.85), (Load(4500, 8, (0.1, 0.3)), HARMLESS, 1.85)
+DISKS = {"fast": "100 us a request", "slow": "500 requests a second"}
 _ARMS_HEAD = (
     "Service",
     "Arm",
@@ -28,7 +35,10 @@ _ARMS_HEAD = (
 )
 
 
-def _arms(name: str, load: Load, jobs: tuple[str, ...], seconds: float, options: Namespace) -> Rows:
+def compare_arms(
+    name: str, load: Load, jobs: tuple[str, ...], seconds: float, options: Namespace
+) -> tuple[dict[str, list[turns.Turn]], list[str]]:
+    """Each arm's turns, and the jobs that colod held."""
     with rig() as scene:
         scene.serve(SERVERS[name], load)
         managed = scene.managed(jobs)
@@ -40,6 +50,11 @@ def _arms(name: str, load: Load, jobs: tuple[str, ...], seconds: float, options:
             for job, process in zip(jobs, managed, strict=True)
             if kernel.cgroup_of(process.pid) in cgroups
         ]
+    return found, held
+
+
+def _arms(name: str, *scene: Any) -> Rows:
+    found, held = compare_arms(name, *scene)
     quotas = [arm for arm in found if "quota" in arm]
     best = min(quotas, key=lambda arm: turns.ratio(found, arm, "alone", "p99").value)
     for arm in ("cpu.idle", best, "colod"):
@@ -53,25 +68,31 @@ def _arms(name: str, load: Load, jobs: tuple[str, ...], seconds: float, options:
 def mixed(options: Namespace) -> Rows:
     yield _ARMS_HEAD
     for name in options.servers:
-        yield from _arms(name, Load(), MIXED, 0.85, options)
+        yield from _arms(name, *MIXED_SCENE, options)
 
 
 def bursts(options: Namespace) -> Rows:
     yield _ARMS_HEAD
-    yield from _arms("compute", Load(4500, 8, (0.1, 0.3)), HARMLESS, 1.85, options)
+    yield from _arms("compute", *BURSTS_SCENE, options)
+
+
+def beside_harmless(minutes: float) -> tuple[float, int, int]:
+    """Batch work's share of the spare CPU, the pairs of turns that colod tried, and its holds."""
+    with rig() as scene:
+        scene.serve(SERVERS["table"], Load())
+        scene.managed(HARMLESS)
+        span = scene.measure(minutes * 60)
+        pairs, holds = scene.colod.feature("latency")["trial_pairs"], scene.colod.events("latency.hold")
+    return span.batch / span.spare, pairs, len(holds)
 
 
 def harmless(options: Namespace) -> Rows:
     yield "Minutes", "Of the spare CPU", "Pairs of turns", "Jobs held"
-    with rig() as scene:
-        scene.serve(SERVERS["table"], Load())
-        scene.managed(HARMLESS)
-        span = scene.measure(options.minutes * 60)
-        pairs, holds = scene.colod.feature("latency")["trial_pairs"], scene.colod.events("latency.hold")
-    yield options.minutes, f"{span.batch / span.spare:.1%}", pairs, len(holds)
+    share, *counts = beside_harmless(options.minutes)
+    yield options.minutes, f"{share:.1%}", *counts
 
 
-def _time_to_hold(others: Sequence[str], limit: float) -> tuple[float | None, float, int]:
+def time_to_hold(others: Sequence[str], limit: float) -> tuple[float | None, float, int]:
     """Also how many times slower the client finds the service with that job than without, and the wrong holds."""
     with rig() as scene:
         scene.serve(SERVERS["table"], Load())
@@ -95,7 +116,7 @@ def blame(options: Namespace) -> Rows:
         ("3 light", ("light",) * 3),
         ("31 light", ("light",) * 31),
     ):
-        times, harms, wrong = zip(*(_time_to_hold(others, 40) for _ in range(options.runs)), strict=True)
+        times, harms, wrong = zip(*(time_to_hold(others, 40) for _ in range(options.runs)), strict=True)
         seconds = ", ".join(f"{took:.1f}" if took else "none in 40" for took in times)
         yield words, f"{min(harms):.1f} to {max(harms):.1f}", seconds, sum(wrong)
 
@@ -150,3 +171,24 @@ def cost(options: Namespace) -> Rows:
         f"{statistics.median(took[::2]):.1f}",
         turns.median([b - a for a, b in zip(took[::2], took[1::2], strict=True)]),
     )
+
+
+def on_disk(kind: str, options: Namespace) -> dict[str, Any]:
+    command = ["python", "-m", "bench.latency.guest", kind, str(options.learn), str(options.rounds // 3)]
+    with tempfile.TemporaryDirectory() as folder:
+        if run("v2", command, fetch={str(guest.OUTPUT): folder}, timeout=1800):
+            raise SystemExit(f"the {kind} disk's run failed")
+        return json.loads(Path(folder, "result.json").read_text())
+
+
+def disks(options: Namespace) -> Rows:
+    yield "Disk", "Arm", "Mean, x alone", "p99, x alone", "Of the spare requests", "Held"
+    for kind, words in DISKS.items():
+        found = on_disk(kind, options)
+        alone, means = statistics.median(found["tails"]["alone"]), found["means"]
+        for arm in ("cpu.idle", "colod", "limits only"):
+            tail = turns.median([each / alone for each in found["tails"][arm]])
+            work = (
+                (f"{found['share']:.0%}", "; ".join(found["holds"]) or "none") if arm == "colod" else ("", "")
+            )
+            yield words, arm, f"{means[arm] / means['alone']:.2f}", tail, *work

@@ -4,7 +4,8 @@ import sys
 import time
 from pathlib import Path
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.support.memory import Hog, scripted
 
 COUNTER = Path("/run/steps")

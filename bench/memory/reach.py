@@ -3,7 +3,8 @@
 import sys
 import time
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.support import kernel, memory
 from tests.support.memory import Hog
 

@@ -128,8 +128,19 @@ def _neighbour(results: Results) -> Iterator[list[object]]:
         yield [arm, f"{mean(run['paces']):.0%}", f"{min(run['paces']):.0%}"]
 
 
+def _mixes(results: Results) -> Iterator[list[object]]:
+    yield ["Arm", "Mixes", "Services lost", "Jobs lost"]
+    for _, mixes in _part(results, "mixes"):
+        for arm in ("control", "colod"):
+            yield [
+                arm,
+                len(mixes),
+                *(sum(mix[arm][key] for mix in mixes) for key in ("service_lost", "jobs_lost")),
+            ]
+
+
 def tables(results: Results) -> str:
-    parts = _survive, _throughput, _reach, _twelve, _squeeze, _neighbour
+    parts = _survive, _throughput, _reach, _twelve, _squeeze, _neighbour, _mixes
     return "\n\n".join(filter(None, (markdown(part(results)) for part in parts)))
 
 

@@ -1,15 +1,12 @@
 """What the parts share inside a guest."""
 
-import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
 
 from tests.lab.guests import current
 from tests.support.colod import Colod
 
-MARK = "result "
 # Memory is at its defaults. BE keeps the idle class but gets every spare cycle, so that it can press hard.
 CONFIG = """
 [cpu]
@@ -37,7 +34,3 @@ def daemon(managed: bool, more: str = "") -> Iterator[Colod]:
     finally:
         with redirect_stdout(None):
             colod.close()
-
-
-def emit(**result: Any) -> None:
-    print(MARK + json.dumps(result), flush=True)

@@ -7,7 +7,8 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.lab.guests import current
 from tests.support import memory
 from tests.support.colod import Colod
@@ -66,6 +67,7 @@ def main(arm: str, swap: str, seconds: str, trials: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("0")
     guest = current()
     assert guest
+    memory.touch_all()
     swapping = memory.swap(guest.spare_drive, memory.percent(75)) if swap == "swap" else nullcontext()
     with swapping, daemon(arm == "colod") as colod:
         for _ in range(int(trials)):

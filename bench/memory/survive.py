@@ -5,7 +5,8 @@ import time
 from contextlib import nullcontext
 from pathlib import Path
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.lab.guests import current
 from tests.support import memory
 from tests.support.colod import Colod

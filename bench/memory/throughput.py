@@ -6,7 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.lab.guests import current
 from tests.support import memory
 from tests.support.memory import PIPES, Hog

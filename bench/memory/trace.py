@@ -4,7 +4,8 @@ import math
 import sys
 import time
 
-from bench.memory.rig import daemon, emit
+from bench.memory.rig import daemon
+from bench.results import emit
 from tests.support import memory
 from tests.support.memory import Hog
 

@@ -6,8 +6,9 @@ import sys
 import time
 from pathlib import Path
 
-from bench.memory.rig import daemon, emit
-from tests.support.memory import scripted
+from bench.memory.rig import daemon
+from bench.results import emit
+from tests.support.memory import scripted, touch_all
 
 JOBS, MIB = 12, 286
 
@@ -27,8 +28,7 @@ def trial(seconds: str, arm: str) -> None:
 
 def main(seconds: str, *arms: str) -> None:
     Path("/proc/self/oom_score_adj").write_text("0")
-    # A guest's first use of a page takes the emulator seconds for each GiB, which would hide what colod adds.
-    subprocess.run(scripted(f"hold:{MIB * 5}"), check=True)
+    touch_all()
     for arm in arms:
         trial(seconds, arm)
 

@@ -180,7 +180,7 @@ def test_real_shells_complete_commands_flags_and_groups(root, tmp_path, shell, p
 
 @pytest.fixture
 def in_guest(monkeypatch):
-    def play(guest, module, *packages):
+    def play(guest, module, *packages, page=None):
         def with_packages(image, *rest):
             """The guest has no network, so they travel beside the checkout."""
             write_checkout_drive(image, *rest)
@@ -188,7 +188,8 @@ def in_guest(monkeypatch):
                 call("debugfs", "-w", "-R", f'write "{each}" {each.name}', image)
 
         monkeypatch.setattr(machine, "write_checkout_drive", with_packages)
-        words, said = ["python", "-m", module, *(str(GUEST_CHECKOUT / each.name) for each in packages)], []
+        files = [*filter(None, [page]), *(str(GUEST_CHECKOUT / each.name) for each in packages)]
+        words, said = ["python", "-m", module, *files], []
         try:
             return command.run(guest, words, timeout=3000, show=said.append)
         finally:
@@ -196,6 +197,18 @@ def in_guest(monkeypatch):
 
     write_checkout_drive = machine.write_checkout_drive
     return play
+
+
+@pytest.mark.parametrize(
+    ("page", "guest"),
+    [
+        ("README.md", "debian13"),
+        pytest.param("docs/walkthrough.md", "debian13", marks=pytest.mark.full),
+        pytest.param("docs/walkthrough.md", "v2", marks=pytest.mark.full),
+    ],
+)
+def test_every_command_of_the_page_works_in_a_fresh_guest(package, in_guest, page, guest):
+    assert in_guest(guest, "tests.support.manual", package, page=page) == 0
 
 
 @pytest.mark.full

@@ -15,7 +15,7 @@ from tests.support import hoststate, kernel
 from tests.support.units import Units, show, systemctl
 from tests.support.waiting import until
 
-README = [line.partition("  #")[0].strip() for line in Path("README.md").read_text().splitlines()]
+WALKTHROUGH = Path("docs/walkthrough.md").read_text().splitlines()
 HOME, CONFIG = Path("/root/journey"), Path("/etc/colod/colod.toml")
 UNITS = ("redis-server.service", "nightly.service")
 TENANT = '[groups.tenant]\nqos = "BE"\nmatch = [{ user = 4711 }]\ntake_from = ["lab"]\ntasks_limit = 50\n'
@@ -32,8 +32,8 @@ def shell(command):
     return done.stdout
 
 
-def readme(command):
-    assert command in README, f"the README does not say: {command}"
+def as_documented(command):
+    assert command in WALKTHROUGH, f"the walkthrough does not say: {command}"
     return shell(command)
 
 
@@ -64,11 +64,15 @@ def arrive():
     HOME.mkdir()
 
 
-def install(package):
+def bring(package):
     shutil.rmtree(HOME / "dist", ignore_errors=True)
     (HOME / "dist").mkdir()
     shutil.copy(package, HOME / "dist")
-    readme("apt install ./dist/colod_*.deb")
+
+
+def install(package):
+    bring(package)
+    as_documented("apt install ./dist/colod_*.deb")
 
 
 def look_first(package):
@@ -76,16 +80,16 @@ def look_first(package):
     for unit in Path("systemd").iterdir():
         assert systemctl("is-enabled", unit.name, check=False) in ("disabled", "static")
         assert systemctl("is-active", unit.name, check=False) == "inactive"
-    report = readme("colodctl doctor")
+    report = as_documented("colodctl doctor")
     assert "colod is not running" in report
     assert "Failures: 0. Conflicts: 0." in report and "libbpf, and colod's compiled programs" in report
-    readme("colodctl init --output /etc/colod/colod.d/host.toml")
+    as_documented("colodctl init --output /etc/colod/colod.d/host.toml")
     shell("cat /etc/colod/colod.d/host.toml")
     assert not kernel.leftovers("colod")
 
 
 def observe(redis, nightly, untouched):
-    readme("systemctl enable --now colod")
+    as_documented("systemctl enable --now colod")
     reply = status()
     assert Path(f"/proc/{reply['pid']}/cmdline").read_bytes().count(b"/usr/bin/colod")
     assert {group["name"]: (group["qos"], group["job_count"]) for group in reply["groups"]} == {
@@ -100,7 +104,7 @@ def observe(redis, nightly, untouched):
     until(
         lambda: any("would cut" in e["message"] for e in call(DEFAULT_SOCKET, "GET", "/v1/events")["events"])
     )
-    assert "(observed)" in readme("colodctl top")
+    assert "(observed)" in as_documented("colodctl top")
     assert kernel.effective_quota(nightly) == math.inf
     for pid in (redis, nightly):
         assert hoststate.of_process(pid) == untouched[pid]
@@ -110,7 +114,7 @@ def enforce(nightly, matched, in_steps):
     """The released version has no command for that."""
     CONFIG.write_text(CONFIG.read_text().replace('# mode = "feedback"', 'mode = "threshold"') + TENANT)
     if in_steps:
-        readme("colodctl enforce limits")
+        as_documented("colodctl enforce limits")
         assert status()["features"]["evict"]["state"] == "observing"
     else:
         shell("sed -i '/^observe = true/d' /etc/colod/colod.d/host.toml && systemctl reload colod")
@@ -119,7 +123,7 @@ def enforce(nightly, matched, in_steps):
     explained = json.loads(shell("colodctl explain --json nightly"))
     assert explained["why"][0]["rule"] == "groups.nightly.units[0]"
     assert any(entry["setting"] == "cpu.max" and entry["binds"] for entry in explained["settings"])
-    assert not in_steps or "exempt from eviction: nightly." in readme("colodctl enforce evictions")
+    assert not in_steps or "exempt from eviction: nightly." in as_documented("colodctl enforce evictions")
     assert status()["features"]["evict"]["state"] == "active"
     return job
 
@@ -161,7 +165,7 @@ def main(first, second):
     job = enforce(nightly, matched, in_steps="_0.1.0-" not in first)
     upgrade(second, (nightly, matched, job))
     assert show("colod", "NRestarts") == "0"
-    readme("apt purge colod")
+    as_documented("apt purge colod")
     assert not Path("/usr/lib/colod").exists()
 
     untouched[job] = untouched[matched]  # both were started from here

@@ -20,6 +20,11 @@ def scripted(*steps):
     return [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted.py")), *steps]
 
 
+def touch_all():
+    """A guest's first use of its pages takes the emulator seconds for each GiB, which no measurement should include."""
+    subprocess.run(scripted(f"hold:{meminfo('MemAvailable') * 9 // 10}"), check=True)
+
+
 class Hog:
     """A running `hog.py`."""
 

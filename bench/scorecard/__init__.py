@@ -1,0 +1,1 @@
+"""Measures every headline figure on the present code, and writes docs/scorecard.md."""
