@@ -1,6 +1,6 @@
 """Runs a page's commands in a guest of its own: `python -m tests.support.manual PAGE PACKAGE.deb`.
 
-Each `sh` block is run. Each line of a `text` block has to appear in the output of the block before it, with any numbers.
+Each `sh` block is run. Each line of a `text` block has to be in the output of the block before, with any numbers.
 """
 
 import re

@@ -2,11 +2,13 @@
 
 import pytest
 
-from colod.control.latency.estimate import Budget, Pair, estimate
+from colod.control.latency import search
+from colod.control.latency.estimate import MEAN, Budget, Effect, Pair, estimate
 from colod.core.harm import Resource
 from colod.core.holds import NO_HOLDS
-from colod.core.readings.latency import Bucket, Served
+from colod.core.readings.latency import Bucket, Served, Suspect
 from colod.host.resctrl import read_hardware
+from colod.model.layout import Cgroup
 from tests.support.resctrl import INTEL, Resctrl
 from tests.support.simulated import CPUS, Host, Service
 from tests.unit.test_resctrl import on_disk
@@ -262,6 +264,37 @@ def test_a_hold_is_loosened_while_other_jobs_come_and_go():
         host.run(2)
         host.end(f"brief{number}")
     assert host.said("loosen")
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_searches_among_jobs_that_come_and_go_and_each_do_some_harm_leave_most_of_the_time_alone(seed):
+    web = Service(rate=600, slow_cache=True)
+    host = Host(seed=seed, web=web)
+    for number in range(36):
+        host.start(f"job{number}", 0.2 if number % 5 else 0.8)
+        if number >= 10:
+            host.end(f"job{number - 10}")
+        host.run(8)
+    assert host.said("hold") and web.tried < 0.3 * web.asked
+
+
+def test_a_search_leaves_out_a_job_that_has_ended_and_tries_a_new_one_first_if_the_service_has_slowed():
+    gone, old, new = (Suspect("", "etl", Cgroup(f"/{at}"), None, None, since=at) for at in (1, 2, 20))
+    begun = search.begin("web", Effect(MEAN, 1.0, 0.5, 0.1, 9, 0.1), [gone, old], (), frozenset(), 10.0)
+    for rose_at, order in ((21, [(new,), (old,)]), (60, [(old,), (new,)])):
+        after = search.follow(begun, {old.cgroup, new.cgroup}, [new], rose_at)
+        assert [trial.suspects for trial in after.queue] == order
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_job_that_does_great_harm_is_found_although_searches_have_used_up_their_time(seed):
+    host = Host(seed=seed)
+    for number in range(10):
+        host.start(f"job{number}", 0.12)
+    host.run(40)
+    host.start("flood", 15.0)
+    host.run(30, until=lambda: ("flood", "cpu") in host.held())
+    assert ("flood", "cpu") in host.held()
 
 
 def test_no_slowdown_is_claimed_while_jobs_cannot_be_paused_on_the_cpu():

@@ -1,16 +1,18 @@
 """Keeps the state in line with the services and jobs that there are."""
 
+import math
+
 from msgspec.structs import replace
 
-from colod.control.latency import holds, notes, services, signals
+from colod.control.latency import holds, notes, search, services, signals
 from colod.control.latency.estimate import budget_of
 from colod.control.latency.services import STALLS_TO_STOP, Service
 from colod.control.latency.state import LatencyState
 from colod.core.controller import Note
 from colod.core.laws import hold_off
-from colod.core.readings.latency import LatencySource
+from colod.core.readings.latency import LatencySource, Suspect
 from colod.core.snapshot import Snapshot, Source
-from colod.model.layout import HostState
+from colod.model.layout import Cgroup, HostState
 
 _FORGET_SECONDS = 900.0
 _FIRST_STOP_SECONDS, _LONGEST_STOP_SECONDS = 600.0, 6 * 3600.0
@@ -94,18 +96,32 @@ def follow_jobs(state: LatencyState, host: HostState, snapshot: Snapshot, told: 
                 told.append(notes.held(hold, recalled=True))
                 recall = (*state.to_recall, verdict._replace(hold=hold))
                 state = replace(state, holds=(*state.holds, hold), to_recall=recall)
+    if state.search:
+        spared = state.known | {hold.key[0] for hold in state.holds}
+        state = _in_search(
+            state, host, [each for each in snapshot.suspects if each.cgroup not in spared], now
+        )
     to_check = frozenset(state.services) if present - state.known else state.to_check
     return replace(state, known=present, cleared=state.cleared & present, to_check=to_check)
 
 
+def _running(host: HostState) -> set[Cgroup | None]:
+    groups = (group for group in host.layout.be_groups() if group.jobs)
+    return {cgroup for group in groups for cgroup in (None, group.own, *(job.cgroup for job in group.jobs))}
+
+
+def _in_search(state: LatencyState, host: HostState, new: list[Suspect], now: float) -> LatencyState:
+    assert state.search
+    service = state.services.get(state.search.service)
+    after = search.follow(state.search, _running(host), new, now if service and service.risen else math.inf)
+    if after.queue[:1] == state.search.queue[:1]:
+        return replace(state, search=after)
+    cleared = state.cleared | {each.cgroup for each in after.cleared}
+    return replace(state, search=after if after.queue else None, turns=None, cleared=cleared)
+
+
 def _without_ended(state: LatencyState, host: HostState, told: list[Note]) -> LatencyState:
-    groups, resources = (
-        (group for group in host.layout.be_groups() if group.jobs),
-        signals.holdable(host.config),
-    )
-    running = {
-        cgroup for group in groups for cgroup in (None, group.own, *(job.cgroup for job in group.jobs))
-    }
+    running, resources = _running(host), signals.holdable(host.config)
     kept = tuple(
         hold
         for hold in state.holds

@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from colod.control.latency import holds, loosening, marks, search, signals, turns
-from colod.control.latency.estimate import KNOWN_PAIRS
+from colod.control.latency.estimate import KNOWN_PAIRS, budget_of
 from colod.control.latency.services import MOST_PAIRS, Service
 from colod.control.latency.state import Check, LatencyState
 from colod.core.harm import Resource
@@ -16,6 +16,7 @@ from colod.core.snapshot import Snapshot
 from colod.model.layout import HostState
 
 # The shares of the time for which batch work is paused: by single pairs, and by those and checks together.
+# A search that has used up the credit goes on at the second, for each time that the service is over its budget.
 _PROBING, _SPENDING = 0.01, 0.025
 # The seconds of pause that can be saved up. Narrowing a range leaves the reserve, and a mere hint half of it.
 _MOST_CREDIT, RESERVE = 14.0, 4.0
@@ -36,7 +37,7 @@ def standing(state: LatencyState, host: HostState, snapshot: Snapshot) -> Holds:
     now, evictions = snapshot.time, snapshot.evictions or Evictions()
     ending = {job.cgroup for job in (evictions.current, *evictions.dying) if job}
     by_cpi = [name for name, each in state.services.items() if each.source is LatencySource.CPI]
-    tried = {hold.key for trial in state.search.queue[:1] for hold in trial.holds} if state.search else set()
+    tried = {hold.key for hold in state.search.queue[0].holds} if state.search and state.turns else set()
     limits = holds.limits(
         (hold for hold in state.in_force(now) if hold.key not in tried and hold.key[0] not in ending), by_cpi
     )
@@ -50,6 +51,8 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
         state = replace(state, search=None, check=None)
     if not (state.search or state.check):
         state = _choose(state, ready, now)
+    if state.search and now < (due := _next_trial(state, host)):
+        return state, due
     left = credit(state, now)
     waiting = [name for name in ready if left > RESERVE and _is_worth_narrowing(ready[name], now)]
     if under_way := state.search or state.check:
@@ -74,6 +77,8 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
     # A trial itself delays some requests. So one that meets a burst counts as if it were longer, though it leaves a
     # new job its check.
     pair = turns.begin(name, service.source, seconds, free, held, now, _is_fitful(service, now))
+    if state.search:
+        return _pay_for_trial(replace(state, turns=pair), len(suspects), now), math.inf
     felt = pair.paused_seconds * service.crowding
     return replace(
         state,
@@ -81,6 +86,30 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
         credit=(now, max(-RESERVE, min(left - pair.paused_seconds, max(left - felt, RESERVE / 2)))),
         next_probe=now + felt / (_PROBING * (1 + _is_unsure(service))) * (0.5 + turns.chance(-now)),
     ), math.inf
+
+
+def _pay_for_trial(state: LatencyState, jobs: int, now: float) -> LatencyState:
+    assert state.search and state.turns
+    shares = search.paused_shares(state.search, max(1, jobs))
+    left = credit(state, now) - sum(
+        share * sum(each) for share, each in zip(shares, state.turns.timings, strict=True)
+    )
+    owed = max(0.0, -RESERVE - left)
+    return replace(state, credit=(now, left + owed), search=replace(state.search, owed=(now, owed)))
+
+
+def _next_trial(state: LatencyState, host: HostState) -> float:
+    """Beyond the credit, a search costs batch work in proportion to the harm. A sudden rise counts as harm."""
+    assert state.search
+    service, (then, owed) = state.services[state.search.service], state.search.owed
+    rise = service.mean / service.usual - 1 if service.usual else 0.0
+    load = max(
+        1.0,
+        state.search.load,
+        state.search.seen,
+        rise / budget_of(host.config, state.search.service).slowdown,
+    )
+    return then + owed / (_SPENDING * load)
 
 
 def _is_fitful(service: Service, now: float) -> bool:
@@ -111,7 +140,7 @@ def _choose(state: LatencyState, ready: dict[str, Service], now: float) -> Laten
         hinted = service.risen or found is None or (len(service.pairs) >= KNOWN_PAIRS and found.load > 1)
         hinted = hinted or (name in awaited and len(service.pairs) < KNOWN_PAIRS)
         hinted = hinted and now >= max(service.unchecked[0], service.unsearched[0])
-        if (name in state.to_check and left > 0) or (hinted and left > RESERVE / 2):
+        if (name in state.to_check and (left > 0 or service.risen)) or (hinted and left > RESERVE / 2):
             if (
                 name in state.to_check
             ):  # a new job may take some seconds to get going, so hints count again soon

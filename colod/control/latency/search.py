@@ -19,10 +19,14 @@ from colod.core.harm import Resource
 from colod.core.holds import TRIAL, Holds
 from colod.core.readings.latency import Suspect
 from colod.enums import StrEnum
+from colod.model.layout import Cgroup
 
 _ONE_BY_ONE = 4  # with more suspects than this, all but the likeliest are tried in halves
-# After the first time, guilty sets are no longer halved. After the second, the search is given up.
-_HALVING_SECONDS, _LONGEST_SECONDS = 60.0, 180.0
+_HALVING_PAIRS = 120  # after these, guilty sets are no longer halved
+_LONGEST_SECONDS = (
+    180.0  # then it is given up, and the next search starts with the jobs that it did not reach
+)
+_RISE_SECONDS = 5.0
 # Jobs are guilty if they cause this much of the harm that would fall to them by their use.
 _FAIR_SHARE = 0.7
 # A hold on the CPU slows all that a job does, so it comes last.
@@ -56,6 +60,12 @@ class Search(msgspec.Struct, frozen=True):
     culprits: tuple[Hold, ...] = ()
     cleared: tuple[Suspect, ...] = ()
     began: float = math.inf
+    steps: int = 0  # the pairs of all its trials
+    seen: float = 0.0  # how many times the budget the trial under way has shown so far
+    owed: tuple[float, float] = (
+        -math.inf,
+        0.0,
+    )  # when its last pair began, and what that cost beyond the credit
     taken: frozenset[Key] = frozenset()  # held already, so holding it again would gain nothing
     proven: tuple[Hold, ...] = ()  # once it has ended well
     recalled: bool = False  # its holds are in force already, on an earlier run's verdict
@@ -86,6 +96,46 @@ def _halves(suspects: Sequence[Suspect]) -> list[tuple[Suspect, ...]]:
     return [tuple(suspects[: len(suspects) // 2]), tuple(suspects[len(suspects) // 2 :])]
 
 
+def follow(
+    search: Search, running: Collection[Cgroup | None], new: Sequence[Suspect], rose_at: float
+) -> Search:
+    """Leaves out the jobs that have ended, and takes in new ones. Its queue may be empty afterwards.
+
+    Jobs that began just before the service became slower, at `rose_at`, are tried first.
+    """
+
+    def alive(suspects: Sequence[Suspect]) -> tuple[Suspect, ...]:
+        return tuple(each for each in suspects if each.cgroup in running)
+
+    def lasting(some: Sequence[Hold]) -> tuple[Hold, ...]:
+        return tuple(hold for hold in some if hold.key[0] in running)
+
+    trials = (
+        t._replace(suspects=alive(t.suspects), whole=alive(t.whole), holds=lasting(t.holds))
+        for t in search.queue
+    )
+    queue = [trial for trial in trials if trial.suspects or trial.holds]
+    if new := () if search.recalled else tuple(new):
+        queue.append(Trial(Question.GUILT, new))
+    recent = max(search.began, rose_at - _RISE_SECONDS)
+    if not (queue and any(each.since > recent for each in _tried(queue[0]))):
+        queue.sort(key=lambda trial: not any(each.since > recent for each in trial.suspects))
+    if queue[:1] != list(search.queue[:1]):
+        search = replace(search, pairs=(), seen=0.0)
+    suspects = (*alive(search.suspects), *new)
+    return replace(search, queue=tuple(queue), suspects=suspects, culprits=lasting(search.culprits))
+
+
+def paused_shares(search: Search, jobs: int) -> tuple[float, float]:
+    """The shares of the jobs that the trial pauses, in its free turn and in its held one."""
+    trial = search.queue[0]
+    if trial.question is not Question.HELP:
+        return max(0.0, 1 - len(trial.suspects) / jobs), 1.0
+    if search.recalled:  # its job is held between the pairs too
+        return 0.0, 0.0
+    return 0.0, min(1.0, sum(1 / jobs if hold.suspect else 1.0 for hold in trial.holds))
+
+
 def arms(search: Search, present: Sequence[Suspect], resources: Collection[Resource]) -> tuple[Holds, Holds]:
     """What the trial adds to the standing holds, in its free turn and in its held one."""
     trial = search.queue[0]
@@ -100,8 +150,8 @@ def arms(search: Search, present: Sequence[Suspect], resources: Collection[Resou
 def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resource]) -> Search:
     """It has ended when its queue is empty."""
     if pair.at > search.began + _LONGEST_SECONDS:
-        return replace(search, queue=())
-    trial, pairs = search.queue[0], (*search.pairs, pair)
+        return replace(search, queue=(), suspects=search.cleared)
+    trial, pairs, search = search.queue[0], (*search.pairs, pair), replace(search, steps=search.steps + 1)
     found = effect(pairs, search.measure, budget)
     least = found.allowed * max(0.5, search.load * _FAIR_SHARE * _share(search, trial))
     sure = any(hold.suspect is None for hold in trial.holds)  # a job has been found guilty before
@@ -111,8 +161,8 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
         if bulk.load > 1 and bulk.at_least(sure) > bulk.allowed / 3:
             yes, found = True, bulk
     if not (yes or no or len(pairs) >= _MOST_PAIRS[trial.question]):
-        return replace(search, pairs=pairs)
-    search = replace(search, queue=search.queue[1:], pairs=())
+        return replace(search, pairs=pairs, seen=found.load)
+    search = replace(search, queue=search.queue[1:], pairs=(), seen=0.0)
     if trial.question is Question.HELP:
         return (
             replace(search, queue=(), proven=_proven(trial, found, effect(pairs, MEAN, budget)))
@@ -121,25 +171,27 @@ def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resou
         )
     if trial.question is Question.RESOURCE:
         return _accuse(search, trial.suspects, trial.resources[:1] if yes else trial.resources[1:])
-    return _after_guilt(search, trial, yes, resources, pair.at)
+    return _after_guilt(search, trial, yes, resources)
+
+
+def _tried(trial: Trial) -> Sequence[Suspect]:
+    return trial.suspects or [hold.suspect for hold in trial.holds if hold.suspect]
 
 
 def _share(search: Search, trial: Trial) -> float:
     """Of the suspects' CPU use, or of their number if that is less."""
-    tried = trial.suspects or [hold.suspect for hold in trial.holds if hold.suspect]
+    tried = _tried(trial)
     if not (tried and search.suspects):
         return 0.5
     cores = sum(each.cores for each in tried) / (sum(each.cores for each in search.suspects) or 1.0)
     return min(cores, len(tried) / len(search.suspects), 0.5)
 
 
-def _after_guilt(
-    search: Search, trial: Trial, guilty: bool, resources: Collection[Resource], now: float
-) -> Search:
+def _after_guilt(search: Search, trial: Trial, guilty: bool, resources: Collection[Resource]) -> Search:
     queue, suspects = search.queue, trial.suspects
     if guilty and queue and suspects[0] in queue[0].whole:
         queue = (queue[0]._replace(whole=()), *queue[1:])
-    if guilty and len(suspects) > 1 and now < search.began + _HALVING_SECONDS:
+    if guilty and len(suspects) > 1 and search.steps < _HALVING_PAIRS:
         first, second = _halves(suspects)
         return replace(
             search, queue=(Trial(Question.GUILT, first), Trial(Question.GUILT, second, (), suspects), *queue)
