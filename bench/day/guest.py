@@ -123,6 +123,10 @@ class GuestStage:
                 "/system.slice/lab.service",
             )
         }
+        notes["service_waited_seconds"] = {
+            name: int(kernel.read("/system.slice/shop.service", f"{name}.pressure").split()[4][6:]) / 1e6
+            for name in ("cpu", "memory", "io")
+        }
         if self._arm == "colod":
             spent, then = self._start_seconds
             notes["daemon_cores"] = (_cpu_seconds(_DAEMON) - spent) / (time.monotonic() - then)

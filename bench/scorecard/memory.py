@@ -12,12 +12,11 @@ from bench.scorecard.rows import Part, Row, Section, count, row
 
 Results = dict[str, list[Result]]
 _RUNS = {each.name: each for each in runs()}
-_TWELVE = {"20": ("5", "12", "plain", "memory"), "60": ("5", "memory")}
 
 
-def _measure(rounds: int, *names: str) -> Results:
+def _measure(*names: str) -> Results:
     found: Results = {name: [] for name in names}
-    for name in names * rounds:
+    for name in names:
         found[name] += _RUNS[name].measure()
     return found
 
@@ -86,8 +85,8 @@ def _mixes(results: Mapping[str, Results]) -> Iterator[Row]:
     yield row("Time of a mix that lost nothing, against no colod", "{:.2f} x", whole)
 
 
-def _part(minutes: int, rounds: int, pattern: str, arms: tuple[str, ...]) -> Part:
-    return Part(minutes, partial(_measure, rounds, *map(pattern.format, arms)))
+def _part(minutes: int, pattern: str, arms: tuple[str, ...]) -> Part:
+    return Part(minutes, partial(_measure, *map(pattern.format, arms)))
 
 
 SECTIONS = [
@@ -95,8 +94,8 @@ SECTIONS = [
         "turns",
         "Twelve jobs of which five fit in memory",
         {
-            "turns-short": _part(14, 3, "twelve-v2-20-{}", _TWELVE["20"]),
-            "turns-long": _part(7, 1, "twelve-v2-60-{}", _TWELVE["60"]),
+            "turns-short": _part(9, "twelve-v2-20-{}", ("12", *("5", "plain", "memory") * 2)),
+            "turns-long": _part(7, "twelve-v2-60-{}", ("5", "memory")),
         },
         _turns,
     ),
@@ -104,16 +103,16 @@ SECTIONS = [
         "growth",
         "A service that takes half of memory",
         {
-            "growth-swap": _part(16, 3, "squeeze-v2-{}-swap", ("alone", "colod", "unmanaged")),
-            "growth-no-swap": _part(8, 1, "squeeze-v2-{}-noswap", ("colod", "unmanaged")),
-            "growth-leak": _part(2, 1, "neighbour-v2-{}", ("colod", "unmanaged")),
+            "growth-swap": _part(11, "squeeze-v2-{}-swap", ("unmanaged", *("alone", "colod") * 3)),
+            "growth-no-swap": _part(8, "squeeze-v2-{}-noswap", ("colod", "unmanaged")),
+            "growth-leak": _part(2, "neighbour-v2-{}", ("colod", "unmanaged")),
         },
         _growing,
     ),
     Section(
         "mixes",
         "Random mixes of jobs that compete for memory",
-        {"mixes": _part(28, 1, "{}", ("mixes-v2",))},
+        {"mixes": _part(28, "{}", ("mixes-v2",))},
         _mixes,
     ),
 ]

@@ -86,6 +86,9 @@ def _memory_obstacle(
     coming = {job: max(0, promised.get(job, 0) - size) for job, size in sizes.items()}
     usual, last, _ = room_left(host.config.memory, use, host.layout.has_services)
     room = usual - sum(coming.values()) if sizes or host.layout.has_services else last
+    # A job that starts into the room that services are about to take would only be evicted.
+    rise = view.state_of(MemoryController).rise
+    room -= rise.size if rise and host.layout.has_services else 0.0
     alone = usual + sum(sizes.values())
     # One that has to wait for services to shrink does not keep the others waiting.
     ahead = [each for each in ahead if each.memory and each.memory <= max(alone, room)]

@@ -15,7 +15,7 @@ from colod.control.memory.line import Scene
 from colod.control.memory.notes import Told
 from colod.control.memory.plan import Circumstances, MemoryPlan, cold_cache, plan
 from colod.control.memory.protection import protected_service
-from colod.control.memory.room import Room, room_left
+from colod.control.memory.room import Rise, Room, rise, room_left
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note
 from colod.core.harm import Resource
 from colod.core.laws import remembered
@@ -54,6 +54,7 @@ class MemoryState(msgspec.Struct, frozen=True):
     for_jobs: tuple[Want | Hold, ...] = ()
     jobs_told: frozenset[Job] = frozenset()
     disk_harm_at: float = -math.inf
+    rise: Rise | None = None
 
 
 class MemoryController(Controller[MemoryState]):
@@ -104,7 +105,7 @@ class MemoryController(Controller[MemoryState]):
         if figures and figures.weighed_at and config.strategy is not Strategy.NONE:
             state = _allow(state, inputs, _scene(state, inputs, use, figures), actions, told)
         if Source.MEMORY in snapshot.fresh:
-            state = _move_ceiling(state, inputs, use, actions, told)
+            state = _move_ceiling(replace(state, rise=rise(state.rise, use)), inputs, use, actions, told)
         limit = state.plan.ceiling.limit if state.plan.ceiling else None
         return Decision(
             state,

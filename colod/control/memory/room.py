@@ -1,5 +1,6 @@
 """How much more memory the batch jobs may take, together."""
 
+import math
 from typing import NamedTuple
 
 from colod.config.memory import Memory
@@ -10,6 +11,7 @@ from colod.core.readings.memory import MemoryUse
 _ALONE_PERCENT, _ALONE_LAST_PERCENT = 5.0, 2.0
 # Beside a service, such a job leaves this much of the reserve. By default, what it overshoots then brings no eviction.
 _LAST_OF_RESERVE = 0.8
+_RISE_SECONDS = 20.0
 
 
 class Room(NamedTuple):
@@ -32,6 +34,20 @@ def room_left(config: Memory, use: MemoryUse, services: bool, ceiling: float | N
         return Room(leaving(min(reserve, _ALONE_PERCENT)), leaving(min(reserve, _ALONE_LAST_PERCENT)))
     withheld = 0.0 if ceiling is None else max(0.0, room(config, use) - ceiling)
     return Room(leaving(reserve) - withheld, leaving(reserve * _LAST_OF_RESERVE) - withheld, withheld)
+
+
+class Rise(NamedTuple):
+    """How much more all but BE holds than it did lately. If it grows steadily, it will soon take as much again."""
+
+    time: float
+    mean: float
+    size: float = 0.0
+
+
+def rise(old: Rise | None, use: MemoryUse) -> Rise:
+    held = use.usable - use.available - use.be_fixed
+    mean = held + (old.mean - held) * math.exp((old.time - use.time) / _RISE_SECONDS) if old else held
+    return Rise(use.time, mean, max(0.0, held - mean))
 
 
 def most_ever(use: MemoryUse) -> float:
