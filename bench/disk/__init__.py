@@ -1,1 +1,1 @@
-"""The disk benchmark: fio in a guest, on a drive that QEMU holds to a fixed rate. See docs/benchmark-disk.md."""
+"""The disk benchmark: fio in a guest, on a drive that QEMU holds to a fixed rate. See docs/benchmarks.md."""

@@ -39,7 +39,7 @@ def main() -> int:
         results = [json.loads(line) for line in file.read_text().splitlines() if line.startswith("{")]
         print(f"\n## {part}\n", *table(results), sep="\n")
         if part == "timeline":
-            report.plot(results[-1], options.results / "benchmark-disk.png")
+            report.plot(results[-1], options.results / "disk.png")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""Measures the slowdown budget. docs/benchmark-latency.md has the method."""
+"""Measures the slowdown budget. docs/benchmarks.md has the method."""
 
 import argparse
 import os

@@ -50,7 +50,7 @@ def journal(*flags):
     ).stdout
 
 
-@pytest.mark.guests("debian13", full=["v2", "v1", "hybrid", "v2-6.12", "debian13-7", "old"])
+@pytest.mark.guests(full=["debian13", "v2", "v1", "hybrid", "v2-6.12", "debian13-7", "old"])
 def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service, colod, units):
     shop, crunch = (units.start(f"{name}.service", "/bin/sleep 1000") for name in ("shop", "crunch"))
     systemctl("start", "colod")
