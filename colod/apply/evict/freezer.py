@@ -1,4 +1,7 @@
-"""Freezes and thaws jobs. The journal tells colod's freezes from anyone else's."""
+"""Freezes and thaws jobs. The journal tells colod's freezes from anyone else's.
+
+A container is frozen through its cgroup, so that thawing it needs no engine.
+"""
 
 from contextlib import suppress
 from typing import NamedTuple

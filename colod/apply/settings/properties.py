@@ -1,4 +1,7 @@
-"""Mirrors standing values as runtime properties, so that systemd keeps them and their controllers."""
+"""Mirrors standing values as runtime properties, so that systemd keeps them and their controllers.
+
+Ceilings go only to the kernel: a property that systemd applied late would undo a newer cut.
+"""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress

@@ -1,4 +1,8 @@
-"""The cpusets that hold whatever the load."""
+"""The cpusets that hold whatever the load.
+
+Core scheduling is not the default: the kernel ignores the idle class between siblings, and a waking task skips CPUs
+that run another cookie.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,7 @@
-"""BE's CPU ceiling: cut at once, give back slowly, keep a floor."""
+"""BE's CPU ceiling: cut at once, give back slowly, keep a floor.
+
+The floor and a short period keep the stall brief when a throttled task holds a kernel lock.
+"""
 
 import msgspec
 

@@ -1,4 +1,7 @@
-"""Turns a ceiling into the settings that enforce it."""
+"""Turns a ceiling into the settings that enforce it.
+
+Priorities get quotas, because weights decide only where jobs meet on one CPU.
+"""
 
 import math
 

@@ -1,4 +1,7 @@
-"""Keeps a watcher on each engine that the config calls for. For the reconciler's thread, which it never blocks."""
+"""Keeps a watcher on each engine that the config calls for. For the reconciler's thread, which it never blocks.
+
+No other engine is asked, since connecting starts one that is socket-activated.
+"""
 
 import glob
 import time

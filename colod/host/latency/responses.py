@@ -1,4 +1,7 @@
-"""Reads the response times that the kernel has counted for each service."""
+"""Reads the response times that the kernel has counted for each service.
+
+This needs a v2 tree. colod mounts none, since that would change every process's /proc/PID/cgroup until the next boot.
+"""
 
 import math
 from functools import partial
