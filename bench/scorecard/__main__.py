@@ -38,8 +38,11 @@ def _arguments(argv: Sequence[str] | None) -> tuple[argparse.Namespace, list[str
 
 def main(argv: Sequence[str] | None = None) -> None:
     options, chosen = _arguments(argv)
-    stored, code = store.load(options.results), store.code_digest()
-    done = {name for name, each in stored.items() if each.code == code}
+    stored = store.load(options.results)
+    codes = {
+        name: code for each in SECTIONS for code in [store.code_digest(each.benches)] for name in each.parts
+    }
+    done = {name for name, each in stored.items() if each.code == codes.get(name)}
     due = [] if options.list else [name for name in chosen if options.again or name not in done]
     for number, name in enumerate(due):
         left = sum(PARTS[each].minutes for each in due[number:])
@@ -47,7 +50,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             f"part {number + 1} of {len(due)}: {name}, about {PARTS[name].minutes} min; {left} min in all"
         )
         print(time.strftime("%T"), progress, file=sys.stderr, flush=True)
-        store.save(options.results, name, store.stamp()._replace(result=PARTS[name].measure()))
+        store.save(options.results, name, store.stamp(codes[name])._replace(result=PARTS[name].measure()))
         stored = store.load(options.results)
         options.page.write_text(page.whole(SECTIONS, stored))
     options.page.write_text(page.whole(SECTIONS, stored))

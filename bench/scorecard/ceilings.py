@@ -10,7 +10,7 @@ from typing import Any
 
 from bench.cpu import results as cpu_results
 from bench.latency.turns import p99
-from bench.scorecard.rows import Part, Row, Section, row
+from bench.scorecard.rows import Part, Row, Section, or_never, row
 
 Trials = list[dict[str, Any]]
 
@@ -32,7 +32,7 @@ def _cpu() -> dict[str, Any]:
     return {
         "tails": {arm: found.p99s(arm) for arm in found.trials},
         "shares": {arm: [trial.batch_share for trial in trials] for arm, trials in found.trials.items()},
-        "cuts": [took for took in found.reactions_ms("loop-only") if took is not None],
+        "cuts": found.reactions_ms("loop-only"),
     }
 
 
@@ -57,7 +57,7 @@ def _bandwidth(what: str, trials: Trials, fixed: str, least_ms: float) -> Iterat
     """The target for the tail is 1.5 times that alone, or `least_ms` if that is more."""
 
     def of(arm: str, key: str) -> list[float]:
-        return sorted(each[key] for each in trials if each["arm"] == arm and each.get(key) is not None)
+        return sorted(or_never(each.get(key) for each in trials if each["arm"] == arm))
 
     alone = of("alone", "p99_ms")
     rivals = {"fixed cap": of(fixed, "p99_ms")}
@@ -77,7 +77,9 @@ def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
     )
     figure = "Batch work's share of the spare CPU"
     yield row(figure, "{:.0%}", shares["colod"], ("at least", 0.9), {"cpu.idle": shares["idle"]})
-    yield row('From such a burst to the cut, with `idle = "off"`', "{:.1f} ms", cuts, ("at most", 10))
+    yield row(
+        'From such a burst to the cut, with `idle = "off"`', "{:.1f} ms", or_never(cuts), ("at most", 10)
+    )
     yield from _bandwidth("An emulated disk", results["ceilings-disk"], "fixed cap", 0)
     for way, words in (("egress", "Sending"), ("ingress", "Receiving")):
         yield from _bandwidth(
@@ -86,4 +88,6 @@ def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
 
 
 _PARTS = {"ceilings-cpu": Part(4, _cpu), "ceilings-disk": Part(7, _disk), "ceilings-net": Part(7, _net)}
-SECTIONS = [Section("ceilings", "Sudden load on a CPU, a disk or a link", _PARTS, _rows)]
+SECTIONS = [
+    Section("ceilings", "Sudden load on a CPU, a disk or a link", _PARTS, _rows, ("cpu", "disk", "net"))
+]

@@ -41,4 +41,4 @@ _PARTS |= {
     "cost-loops": Part(10, partial(from_guest, "v2", "bench.cost.guest", "60")),
     "cost-units": Part(3, partial(from_guest, "v2", "bench.cost.units")),
 }
-SECTIONS = [Section("cost", "colod's own cost", _PARTS, _rows)]
+SECTIONS = [Section("cost", "colod's own cost", _PARTS, _rows, ("cost",))]

@@ -54,6 +54,7 @@ SECTIONS = [
         title,
         {f"day-{place}-{number}": Part(17, partial(_measure, place, number)) for number in JUDGED_DAYS},
         partial(_rows, place),
+        ("day",),
     )
     for place, title in (
         ("native", "Whole days: CPU and network"),

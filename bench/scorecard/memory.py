@@ -98,6 +98,7 @@ SECTIONS = [
             "turns-long": _part(7, "twelve-v2-60-{}", ("5", "memory")),
         },
         _turns,
+        ("memory",),
     ),
     Section(
         "growth",
@@ -108,11 +109,13 @@ SECTIONS = [
             "growth-leak": _part(2, "neighbour-v2-{}", ("colod", "unmanaged")),
         },
         _growing,
+        ("memory",),
     ),
     Section(
         "mixes",
         "Random mixes of jobs that compete for memory",
         {"mixes": _part(28, "{}", ("mixes-v2",))},
         _mixes,
+        ("memory",),
     ),
 ]

@@ -1,5 +1,6 @@
 """What the scorecard is made of: sections, each with the parts that measure it and the rows that follow from them."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from statistics import median
@@ -28,6 +29,7 @@ class Section(NamedTuple):
     title: str
     parts: Mapping[str, Part]
     rows: Callable[[Mapping[str, Any]], Iterable[Row]]  # is given each part's result, by name
+    benches: tuple[str, ...] = ()  # the folders under bench/ that its parts run
 
 
 def row(
@@ -39,7 +41,11 @@ def row(
     best: Callable[..., str] = min,
 ) -> Row:
     """`values` has one number for each run, and their median is the figure. `best` chooses among the rivals."""
-    middle, show, rival = median(values), form.format, ""
+
+    def show(value: float) -> str:
+        return "never" if value == math.inf else form.format(value)
+
+    middle, rival = median(values), ""
     if rivals:
         name = best(rivals, key=lambda name: median(rivals[name]))
         rival = f"{show(median(rivals[name]))} ({name})"
@@ -50,6 +56,11 @@ def row(
         return Row(figure, "", show(middle), rival, interval, None)
     sign, bound = target
     return Row(figure, f"{sign} {show(bound)}", show(middle), rival, interval, _SIGNS[sign](middle, bound))
+
+
+def or_never(times: Iterable[float | None]) -> list[float]:
+    """What did not happen within its run counts against the figure."""
+    return [math.inf if each is None else each for each in times]
 
 
 def count(figure: str, found: int, among: str, most: int | None = None, rival: str = "") -> Row:

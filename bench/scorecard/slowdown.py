@@ -3,12 +3,12 @@
 from argparse import Namespace
 from collections.abc import Iterator, Mapping
 from functools import partial
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from bench.latency import parts, programs
 from bench.latency.turns import Turn
-from bench.scorecard.rows import Part, Row, Section, count, row
+from bench.scorecard.rows import Part, Row, Section, count, or_never, row
 
 _OPTIONS = Namespace(learn=40, rounds=21)
 _HARMLESS_MINUTES, _HOLD_RUNS, _HOLD_SECONDS = 10, 10, 40
@@ -25,8 +25,13 @@ def _compare(name: str) -> dict[str, list[Turn]]:
 def _holds() -> dict[str, Any]:
     programs.build()
     share, _, wrong = parts.beside_harmless(_HARMLESS_MINUTES)
-    times = [parts.time_to_hold(parts.HARMLESS[:3], _HOLD_SECONDS)[0] for _ in range(_HOLD_RUNS)]
-    return {"share": share, "wrong": wrong, "times": times}
+    runs = [parts.time_to_hold(parts.HARMLESS[:3], _HOLD_SECONDS) for _ in range(_HOLD_RUNS)]
+    return {"share": share, "wrong": wrong + sum(run[2] for run in runs), "times": [run[0] for run in runs]}
+
+
+def _on_disk(kind: str) -> dict[str, Any]:
+    programs.build()
+    return parts.on_disk(kind, _OPTIONS)
 
 
 def _compared(what: str, stored: Mapping[str, list[list[float]]], most: float, least: float) -> Iterator[Row]:
@@ -35,7 +40,7 @@ def _compared(what: str, stored: Mapping[str, list[list[float]]], most: float, l
     tails = {arm: [a.p99 / b.p99 for a, b in zip(each, alone, strict=True)] for arm, each in arms.items()}
     yield row(f"{what}: p99, against alone", "{:.2f} x", tails.pop("colod"), ("at most", most), tails)
     rival = min(tails, key=lambda arm: median(tails[arm]))
-    shares = {arm: [turn.share for turn in arms[arm]] for arm in ("colod", rival)}
+    shares = {arm: [mean(turn.share for turn in arms[arm])] for arm in ("colod", rival)}
     yield row(
         "Batch work's share of the spare CPU", "{:.0%}", shares.pop("colod"), ("at least", least), shares
     )
@@ -47,10 +52,9 @@ def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
     yield from _compared("A service with bursts", results["slowdown-compute"], 1.25, 0.8)
     holds = results["slowdown-holds"]
     yield row("Only harmless jobs: share of the spare CPU", "{:.0%}", [holds["share"]], ("at least", 0.95))
-    yield count("Harmless jobs held", holds["wrong"], f"{_HARMLESS_MINUTES} minutes", 0)
-    times = [took or float("inf") for took in holds["times"]]
-    found = row("From a harmful job's start to its hold", "{:.0f} s", times, ("at most", 10))
-    yield Row(*(cell.replace("inf", f"over {_HOLD_SECONDS}") for cell in found[:-1]), found.met)
+    yield count("Harmless jobs held", holds["wrong"], f"{1 + _HOLD_RUNS} runs", 0)
+    figure = f"From a harmful job's start to its hold, within {_HOLD_SECONDS} s"
+    yield row(figure, "{:.0f} s", or_never(holds["times"]), ("at most", 10))
     for kind in parts.DISKS:
         disk = results[f"slowdown-{kind}-disk"]
         alone = median(disk["tails"]["alone"])
@@ -62,5 +66,5 @@ def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
 
 _PARTS = {f"slowdown-{name}": Part(4, partial(_compare, name)) for name in (*_SERVICES, "compute")}
 _PARTS["slowdown-holds"] = Part(16, _holds)
-_PARTS |= {f"slowdown-{kind}-disk": Part(4, partial(parts.on_disk, kind, _OPTIONS)) for kind in parts.DISKS}
-SECTIONS = [Section("slowdown", "The slowdown budget", _PARTS, _rows)]
+_PARTS |= {f"slowdown-{kind}-disk": Part(4, partial(_on_disk, kind)) for kind in parts.DISKS}
+SECTIONS = [Section("slowdown", "The slowdown budget", _PARTS, _rows, ("latency",))]

@@ -23,4 +23,4 @@ def _rows(results: Mapping[str, list[list[float]]]) -> Iterator[Row]:
     )
 
 
-SECTIONS = [Section("spark", "Spark on YARN", {"spark": Part(14, _measure)}, _rows)]
+SECTIONS = [Section("spark", "Spark on YARN", {"spark": Part(14, _measure)}, _rows, ("spark",))]

@@ -6,6 +6,7 @@ import os
 import platform
 import subprocess
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +23,14 @@ class Stored(NamedTuple):
     result: Any
 
 
-def code_digest() -> str:
-    """Of the daemon's source and its unit."""
-    files = sorted(file for kind in ("*.py", "*.c", "*.h") for file in (ROOT / "colod").rglob(kind))
-    return hashlib.sha256(
-        b"\0".join(map(Path.read_bytes, [*files, ROOT / "systemd/colod.service"]))
-    ).hexdigest()[:16]
+def code_digest(benches: Iterable[str]) -> str:
+    """Of the daemon's source, its unit, and these benchmarks."""
+    folders = [ROOT / "colod", *(ROOT / "bench" / name for name in benches)]
+    files = sorted(
+        file for folder in folders for kind in ("*.py", "*.c", "*.h") for file in folder.rglob(kind)
+    )
+    texts = map(Path.read_bytes, [*files, ROOT / "systemd/colod.service"])
+    return hashlib.sha256(b"\0".join(texts)).hexdigest()[:16]
 
 
 def _machine() -> str:
@@ -38,12 +41,12 @@ def _machine() -> str:
     return f"{os.cpu_count()} CPUs ({model}), Linux {'.'.join(platform.release().split('.')[:2])}"
 
 
-def stamp() -> Stored:
+def stamp(code: str) -> Stored:
     """What a part that starts now runs on."""
     commit = subprocess.run(
         ["git", "-C", ROOT, "rev-parse", "--short", "HEAD"], capture_output=True, text=True
     )
-    return Stored(code_digest(), commit.stdout.strip(), time.strftime("%F"), _machine(), None)
+    return Stored(code, commit.stdout.strip(), time.strftime("%F"), _machine(), None)
 
 
 def load(folder: Path) -> dict[str, Stored]:

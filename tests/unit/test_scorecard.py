@@ -47,6 +47,6 @@ def test_a_run_goes_on_where_it_stopped_until_the_code_changes(tmp_path, monkeyp
     assert "not been measured" in file.read_text()
     command.main(arguments)
     assert calls == ["x-1", "x-2", "x-2"] and "| sum | at most 5 | 4 |" in file.read_text()
-    monkeypatch.setattr(store, "code_digest", lambda: "changed")
+    monkeypatch.setattr(store, "code_digest", lambda _: "changed")
     command.main(arguments)
     assert "| 9, **missed** |" in file.read_text()

@@ -3,6 +3,7 @@
 import pytest
 
 from colod.control.latency import search
+from colod.control.latency.controller import LatencyController
 from colod.control.latency.estimate import MEAN, Budget, Effect, Pair, estimate
 from colod.core.harm import Resource
 from colod.core.holds import NO_HOLDS
@@ -293,6 +294,17 @@ def test_a_job_that_does_great_harm_is_found_although_searches_have_used_up_thei
         host.start(f"job{number}", 0.12)
     host.run(40)
     host.start("flood", 15.0)
+    host.run(30, until=lambda: ("flood", "cpu") in host.held())
+    assert ("flood", "cpu") in host.held()
+
+
+def test_a_slow_search_for_one_service_does_not_keep_another_waiting():
+    host = Host(web=Service(), db=Service())
+    for number in range(10):
+        host.start(f"job{number}", 0.12)
+    host.run(200, until=lambda: (found := host.view.state_of(LatencyController).search) and found.owed[1])
+    assert host.view.state_of(LatencyController).search.service == "web"
+    host.start("flood", {"db": 15.0})
     host.run(30, until=lambda: ("flood", "cpu") in host.held())
     assert ("flood", "cpu") in host.held()
 

@@ -39,6 +39,10 @@ def obstacle(
     host: HostState, view: View, promised: Mapping[Job, int], ticket: Ticket, ahead: Sequence[Ticket]
 ) -> str | None:
     """`promised` is the memory that running jobs have asked for. Those `ahead` have their turn first."""
+    if ticket.nested:  # the others may be waiting for the job that it is part of
+        ahead = [each for each in ahead if each.nested]
+        if not any(job.kind is JobKind.RUN for group in host.layout.be_groups() for job in group.jobs):
+            ticket = ticket._replace(memory=None)  # that job may hold the very memory that it would wait for
     free = {
         name: _free_places(host, name, ticket.nested)
         for name in {ticket.group, *(each.group for each in ahead)}

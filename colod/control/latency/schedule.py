@@ -37,7 +37,8 @@ def standing(state: LatencyState, host: HostState, snapshot: Snapshot) -> Holds:
     now, evictions = snapshot.time, snapshot.evictions or Evictions()
     ending = {job.cgroup for job in (evictions.current, *evictions.dying) if job}
     by_cpi = [name for name, each in state.services.items() if each.source is LatencySource.CPI]
-    tried = {hold.key for hold in state.search.queue[0].holds} if state.search and state.turns else set()
+    under_way = state.trial_search
+    tried = {hold.key for hold in under_way.queue[0].holds} if under_way and state.turns else set()
     limits = holds.limits(
         (hold for hold in state.in_force(now) if hold.key not in tried and hold.key[0] not in ending), by_cpi
     )
@@ -47,15 +48,18 @@ def standing(state: LatencyState, host: HostState, snapshot: Snapshot) -> Holds:
 def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple[LatencyState, float]:
     """Also returns when to ask again, if none begins now."""
     now, ready = snapshot.time, {name: each for name, each in state.services.items() if each.triable}
-    if (under_way := state.search or state.check) and under_way.service not in ready:
+    if any(each and each.service not in ready for each in (state.search, state.check)):
         state = replace(state, search=None, check=None)
     if not (state.search or state.check):
         state = _choose(state, ready, now)
-    if state.search and now < (due := _next_trial(state, host)):
-        return state, due
+    if state.trial_search and now < (due := _next_trial(state, host)):
+        others = [name for name in ready if name in state.to_check and name != state.trial_search.service]
+        if not (risen := [name for name in others if ready[name].risen]):
+            return state, due
+        state = replace(state, check=Check(risen[0]), to_check=state.to_check - {risen[0]})
     left = credit(state, now)
     waiting = [name for name in ready if left > RESERVE and _is_worth_narrowing(ready[name], now)]
-    if under_way := state.search or state.check:
+    if under_way := state.check or state.search:
         name = under_way.service
     elif waiting := list(ready) if now >= state.next_probe and left > 0 else waiting:
         name = min(waiting, key=lambda name: ready[name].probed_at)
@@ -63,8 +67,8 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
     else:
         return state, state.next_probe if ready and now < state.next_probe else math.inf
     service, suspects, resources = ready[name], snapshot.suspects or (), signals.holdable(host.config)
-    if state.search:
-        free, held = search.arms(state.search, suspects, resources)
+    if state.trial_search:
+        free, held = search.arms(state.trial_search, suspects, resources)
     else:
         free, held = (
             Holds(),
@@ -77,7 +81,7 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
     # A trial itself delays some requests. So one that meets a burst counts as if it were longer, though it leaves a
     # new job its check.
     pair = turns.begin(name, service.source, seconds, free, held, now, _is_fitful(service, now))
-    if state.search:
+    if state.trial_search:
         return _pay_for_trial(replace(state, turns=pair), len(suspects), now), math.inf
     felt = pair.paused_seconds * service.crowding
     return replace(
@@ -89,11 +93,11 @@ def next_pair(state: LatencyState, host: HostState, snapshot: Snapshot) -> tuple
 
 
 def _pay_for_trial(state: LatencyState, jobs: int, now: float) -> LatencyState:
-    assert state.search and state.turns
+    """Each pair counts as one of the shortest, or a service with few requests would wait far longer for help."""
+    assert state.search
     shares = search.paused_shares(state.search, max(1, jobs))
-    left = credit(state, now) - sum(
-        share * sum(each) for share, each in zip(shares, state.turns.timings, strict=True)
-    )
+    cost = sum(share * sum(each) for share, each in zip(shares, turns.LEAST_TIMINGS, strict=True))
+    left = (-RESERVE if state.search.owed[1] else credit(state, now)) - cost
     owed = max(0.0, -RESERVE - left)
     return replace(state, credit=(now, left + owed), search=replace(state.search, owed=(now, owed)))
 

@@ -22,10 +22,9 @@ from colod.enums import StrEnum
 from colod.model.layout import Cgroup
 
 _ONE_BY_ONE = 4  # with more suspects than this, all but the likeliest are tried in halves
-_HALVING_PAIRS = 120  # after these, guilty sets are no longer halved
-_LONGEST_SECONDS = (
-    180.0  # then it is given up, and the next search starts with the jobs that it did not reach
-)
+# After the first so many pairs, guilty sets are no longer halved. After the second, or after this time, the search is
+# given up, and the next starts with the jobs that it did not reach.
+_HALVING_PAIRS, _MOST_STEPS, _LONGEST_SECONDS = 120, 360, 1800.0
 _RISE_SECONDS = 5.0
 # Jobs are guilty if they cause this much of the harm that would fall to them by their use.
 _FAIR_SHARE = 0.7
@@ -110,17 +109,17 @@ def follow(
     def lasting(some: Sequence[Hold]) -> tuple[Hold, ...]:
         return tuple(hold for hold in some if hold.key[0] in running)
 
-    trials = (
+    trials = [
         t._replace(suspects=alive(t.suspects), whole=alive(t.whole), holds=lasting(t.holds))
         for t in search.queue
-    )
+    ]
     queue = [trial for trial in trials if trial.suspects or trial.holds]
     if new := () if search.recalled else tuple(new):
         queue.append(Trial(Question.GUILT, new))
     recent = max(search.began, rose_at - _RISE_SECONDS)
     if not (queue and any(each.since > recent for each in _tried(queue[0]))):
         queue.sort(key=lambda trial: not any(each.since > recent for each in trial.suspects))
-    if queue[:1] != list(search.queue[:1]):
+    if queue[:1] != trials[:1]:
         search = replace(search, pairs=(), seen=0.0)
     suspects = (*alive(search.suspects), *new)
     return replace(search, queue=tuple(queue), suspects=suspects, culprits=lasting(search.culprits))
@@ -149,7 +148,7 @@ def arms(search: Search, present: Sequence[Suspect], resources: Collection[Resou
 
 def step(search: Search, pair: Pair, budget: Budget, resources: Collection[Resource]) -> Search:
     """It has ended when its queue is empty."""
-    if pair.at > search.began + _LONGEST_SECONDS:
+    if search.steps >= _MOST_STEPS or pair.at > search.began + _LONGEST_SECONDS:
         return replace(search, queue=(), suspects=search.cleared)
     trial, pairs, search = search.queue[0], (*search.pairs, pair), replace(search, steps=search.steps + 1)
     found = effect(pairs, search.measure, budget)

@@ -35,7 +35,7 @@ class LatencyState(msgspec.Struct, frozen=True):
     cleared: frozenset[Cgroup] = frozenset()
     to_check: frozenset[str] = frozenset()  # the services that have had no check since batch work changed
     to_recall: tuple[Verdict, ...] = ()
-    # At most one of these two is under way. Without either, `turns` is a single pair.
+    # A check can interrupt a search that is waiting. Without either, `turns` is a single pair.
     check: Check | None = None
     search: Search | None = None
     turns: Turns | None = None
@@ -54,6 +54,11 @@ class LatencyState(msgspec.Struct, frozen=True):
         True  # False while jobs cannot be paused on the CPU, so that a pair misses some of their harm
     )
     pairs: int = 0  # since colod started
+
+    @property
+    def trial_search(self) -> Search | None:
+        """The search, if the pairs are its own."""
+        return None if self.check else self.search
 
     def with_service(self, name: str, **fields: object) -> "LatencyState":
         return replace(self, services=self.services | {name: replace(self.services[name], **fields)})

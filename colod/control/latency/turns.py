@@ -26,7 +26,7 @@ class Timing(NamedTuple):
 
 
 # A service refills a large cache in under a tenth of a second, but a job takes several tenths to empty it again.
-_LEAST_HELD, _LEAST_FREE = Timing(0.08, 0.07), Timing(0.2, 0.15)
+LEAST_TIMINGS = Timing(0.2, 0.15), Timing(0.08, 0.07)  # of the free turn, and of the held one
 
 
 def chance(now: float) -> float:
@@ -80,7 +80,7 @@ def begin(
     if listens:
         due, until = now + even.settles, now + _LISTEN_SECONDS
         return Turns(service, source, (even, even), free, held, chance(now) < 0.5, due, listens_until=until)
-    first, second = (Timing(*map(max, even, least)) for least in (_LEAST_FREE, _LEAST_HELD))
+    first, second = (Timing(*map(max, even, least)) for least in LEAST_TIMINGS)
     return Turns(
         service, source, (first, second), free, held, False, now + first.settles * (0.75 + chance(now))
     )

@@ -34,7 +34,7 @@ def after_pair(state: LatencyState, inputs: Inputs, pairs: dict[str, Pair], told
         return replace(state, search=None, check=None, misses=0).with_service(
             name, unchecked=(now + 60.0, 60.0)
         )
-    if state.search:
+    if state.trial_search:
         return _after_trial(state, inputs, pairs[name], told) if name in pairs else state
     state = _learn(state, inputs, name, pairs)
     if name not in pairs:

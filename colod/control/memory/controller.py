@@ -89,12 +89,18 @@ class MemoryController(Controller[MemoryState]):
 
     def step(self, state: MemoryState, inputs: Inputs) -> Decision[MemoryState]:
         host, config, snapshot = inputs.host, inputs.host.config.memory, inputs.snapshot
+        if snapshot.memory and Source.MEMORY in snapshot.fresh:
+            state = replace(state, rise=rise(state.rise, snapshot.memory))
         if (use := snapshot.memory) is None or not standing.guards(host):
             # The next job will have grown from nothing.
             idle = not host.layout.has_be_jobs
-            return Decision(MemoryState(allowances=Allowances(snapshot.time if idle else None)))
+            return Decision(
+                MemoryState(allowances=Allowances(snapshot.time if idle else None), rise=state.rise)
+            )
         if config.strategy is not state.strategy:
-            state = MemoryState(strategy=config.strategy, allowances=Allowances(state.allowances.time))
+            state = MemoryState(
+                strategy=config.strategy, allowances=Allowances(state.allowances.time), rise=state.rise
+            )
         if Source.JOBS in snapshot.failed:  # no hold could be bounded
             state = replace(state, allowances=Allowances(), for_jobs=())
         if any(harm.resource is Resource.DISK for harm in inputs.harm):
@@ -105,7 +111,7 @@ class MemoryController(Controller[MemoryState]):
         if figures and figures.weighed_at and config.strategy is not Strategy.NONE:
             state = _allow(state, inputs, _scene(state, inputs, use, figures), actions, told)
         if Source.MEMORY in snapshot.fresh:
-            state = _move_ceiling(replace(state, rise=rise(state.rise, use)), inputs, use, actions, told)
+            state = _move_ceiling(state, inputs, use, actions, told)
         limit = state.plan.ceiling.limit if state.plan.ceiling else None
         return Decision(
             state,
