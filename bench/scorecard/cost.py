@@ -14,7 +14,7 @@ _REST_SECONDS = 300
 _TARGETS = {"small": (0.5, 60), "large": (2, 80)}
 
 
-def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
+def _at_rest(results: Mapping[str, Any]) -> Iterator[Row]:
     for name, (percent, megabytes) in _TARGETS.items():
         found = results[f"cost-{name}"]
         figure = f"CPU at {found['groups']} groups and {found['processes']:,} processes, of one core"
@@ -23,22 +23,28 @@ def _rows(results: Mapping[str, Any]) -> Iterator[Row]:
     yield row(
         "The start of `colodctl run`, at 50 groups", "{:.0f} ms", [results["cost-small"]["colodctl run ms"]]
     )
-    tails = [running["p99 ms"] / stopped["p99 ms"] for stopped, running in results["cost-tail"]]
+
+
+def _overhead(results: Mapping[str, Any]) -> Iterator[Row]:
+    tails = [running["p99 ms"] / stopped["p99 ms"] for stopped, running in results["overhead-tail"]]
     yield row("Redis's p99 with the daemon running, against stopped", "{:.2f} x", tails, ("at most", 1.05))
-    loops = {each["arm"]: each["times_the_cpu_loop"] for each in results["cost-loops"]}
+    loops = {each["arm"]: each["times_the_cpu_loop"] for each in results["overhead-loops"]}
     ratio = loops["with all four"] / loops["CPU loop and probes"]
     yield row("All loops against the CPU loop alone, in a guest", "{:.2f} x", [ratio], ("at most", 1.5))
-    (units,) = results["cost-units"]
+    (units,) = results["overhead-units"]
     figure = f"Ready with {units['units']} units in place, in a guest"
     yield row(figure, "{:.0f} s", [units["seconds_to_ready"]], ("at most", 20))
 
 
-_PARTS = {
+_AT_REST = {
     f"cost-{name}": Part(6, partial(native.steady, scene, _REST_SECONDS)) for name, scene in SCENES.items()
 }
-_PARTS |= {
-    "cost-tail": Part(5, lambda: [ticks.measure(90) for _ in range(3)]),
-    "cost-loops": Part(10, partial(from_guest, "v2", "bench.cost.guest", "60")),
-    "cost-units": Part(3, partial(from_guest, "v2", "bench.cost.units")),
+_OVERHEAD = {
+    "overhead-tail": Part(5, lambda: [ticks.measure(90) for _ in range(3)]),
+    "overhead-loops": Part(10, partial(from_guest, "v2", "bench.cost.guest", "60")),
+    "overhead-units": Part(3, partial(from_guest, "v2", "bench.cost.units")),
 }
-SECTIONS = [Section("cost", "colod's own cost", _PARTS, _rows, ("cost",))]
+SECTIONS = [
+    Section("cost", "colod's own cost at rest", _AT_REST, _at_rest, ("cost",)),
+    Section("overhead", "What its loops and its start add", _OVERHEAD, _overhead, ("cost",)),
+]
