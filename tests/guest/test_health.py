@@ -100,12 +100,15 @@ def test_an_incident_names_the_hung_drive_and_only_root_sees_the_stacks(colod, g
 def test_writes_show_as_dirty_pages_writeback_and_slow_commits(mounts, colod, guest):
     folder = mounts.enter_context(disk.ext4(guest.spare_drive, "defaults"))
     figures = Figures(colod)
-    colod.run("etl", ["sh", "-c", f"head -c 40M /dev/zero >{folder}/pile; sleep 1000"])
+    # Again and again, since the kernel may write the pages out between two readings.
+    write = f"dd if=/dev/zero of={folder}/pile bs=1M count=40 conv=notrunc status=none"
+    writer = colod.run("etl", ["sh", "-c", f"while {write}; do sleep 1; done"])
     figures.rise({"host_dirty_bytes": 30 * MIB, f"group_dirty_bytes{ETL}": 30 * MIB})
     with spare_drive_held(bps=MIB):
         sync = colod.spawn(["sync", f"{folder}/pile"])
         figures.rise({"host_writeback_bytes": 8 * MIB, f"group_writeback_bytes{ETL}": 8 * MIB})
     sync.wait()
+    colod.end(writer)
     with spare_drive_held(iops=4):
         colod.run("web", ["sh", "-c", f"while :; do echo >>{folder}/log; sync {folder}/log; done"])
         figures.rise({f'host_journal_commit_seconds{{device="{guest.spare_drive.name}"}}': 0.2})
