@@ -66,9 +66,11 @@ def tc_commands(static: Static, link: int) -> list[str]:
     """systemd cannot limit bandwidth, so tc does, and knows uploads by their port."""
     cap, whole = link * static.upload_percent // 100, link * static.link_percent // 100
     if whole:
+        # With tc's default of about one frame, the service's own replies would wait for a timer.
+        bursts = f"burst {link // 200} cburst {link // 200}"
         classes = [
             f"parent 1: classid 1:1 htb rate {whole}bit",
-            f"parent 1:1 classid 1:2 htb rate {whole * 19 // 20}bit ceil {link}bit prio 0",
+            f"parent 1:1 classid 1:2 htb rate {whole * 19 // 20}bit ceil {link}bit prio 0 {bursts}",
             f"parent 1:1 classid 1:3 htb rate {whole // 20}bit ceil {cap or whole}bit prio 1",
         ]
     else:

@@ -98,9 +98,9 @@ class Net(FeatureTable, frozen=True):
         float,
         Key(
             DURATION.within("100us", "10s"),
-            "BE's outgoing packets are dropped while the link's estimated queue is longer than this.",
+            "BE's outgoing packets wait while the link's estimated queue is longer than this.",
         ),
-    ] = 0.001
+    ] = 0.00025
 
     def __post_init__(self) -> None:
         if self.min_percent > self.max_percent:

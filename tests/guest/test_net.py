@@ -58,6 +58,11 @@ def bond(network, *members):
         side.ip(*(f"link set {member} master bond0" for member in members))
 
 
+@pytest.mark.guests("v2", full=["v1", "old", "debian13-7"])
+def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod, traffic):
+    net_cases.check_making_way(network.connect(), colod, traffic)
+
+
 @pytest.mark.guests(full=["v1", "v2", "v2-6.12"])
 def test_jobs_and_units_are_shaped_and_marked_on_a_vlan_over_a_bond(network, colod, units, traffic):
     bond(network, "eth0", "eth1")

@@ -64,24 +64,21 @@ def test_be_gets_what_services_leave(network, colod, traffic, way):
 
 
 def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod, traffic):
+    net_cases.check_making_way(network.connect(), colod, traffic, RATE)
+
+
+def test_be_catches_up_between_a_services_bursts(network, colod, traffic):
+    """Each takes the link for 10 ms of 25."""
     network.connect()
     colod.start(net(RATE))
     until(colod.side)
     batch = traffic.job(in_batch(colod))
-
-    def beside_a_service():
-        obeys(RATE, batch)
-        colod.process.send_signal(signal.SIGSTOP)
-        service = traffic.service(RATE * 3 // 4)
-        got = rates(batch, service, seconds=2)
-        service.close()
-        colod.process.send_signal(signal.SIGCONT)
-        return got
-
-    guarded, served = beside_a_service()
-    assert guarded < 0.4 * RATE < served
-    colod.reload(net(RATE, 'max_delay = "10s"'))
-    assert beside_a_service()[0] > 0.5 * RATE
+    script = f"""import socket, time
+out = socket.socket(type=socket.SOCK_DGRAM)
+while not time.sleep(0.025 - time.monotonic() % 0.025):
+    for _ in range({RATE // 100 // 8 // 1466}): out.sendto(bytes(1400), ("{PEER}", 9))"""
+    colod.spawn([sys.executable, "-Sc", script])
+    run_at(0.38 * RATE, 0.55 * RATE, batch)
 
 
 def test_pause_observe_reload_and_off(network, colod, traffic):

@@ -1,9 +1,10 @@
 """Checks of the network feature that run both on this machine and in the guests."""
 
+import signal
 import sys
 
 from tests.support.network import HOST, MBIT
-from tests.support.traffic import run_at
+from tests.support.traffic import rates, run_at
 from tests.support.waiting import until
 
 BATCH = '[groups.batch]\nqos = "BE"\n'
@@ -37,6 +38,32 @@ def degraded(colod, words):
     return until(
         lambda: words in (found := colod.feature("net"))["reason"] and found["state"] == "degraded" and found
     )
+
+
+def check_making_way(network, colod, traffic, rate=4 * MBIT):
+    """With the daemon stopped, so that no ceiling moves."""
+    colod.start(net(rate))
+    until(colod.side)
+    batch = traffic.job(in_batch(colod))
+
+    def frames():
+        return int(network.peer.output("sed", "-n", "s/.*eth0://p", "/proc/net/dev").split()[0]) * 8
+
+    def beside_a_service():
+        obeys(rate, batch)
+        colod.process.send_signal(signal.SIGSTOP)
+        service = traffic.service(rate * 3 // 4)
+        before = frames() - batch.bits() - service.bits()
+        got = rates(batch, service, seconds=2)
+        assert frames() - batch.bits() - service.bits() - before < rate / 2, "copies have reached the link"
+        service.close()
+        colod.process.send_signal(signal.SIGCONT)
+        return got
+
+    waiting, served = beside_a_service()
+    assert 0.05 * rate < waiting < 0.4 * rate < served
+    colod.reload(net(rate, 'max_delay = "10s"'))
+    assert beside_a_service()[0] > 0.6 * rate
 
 
 def check_older_connections(colod, traffic, rate=4 * MBIT):

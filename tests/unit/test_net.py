@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from colod.config.convert import convert
 from colod.config.keys import InvalidError
 from colod.config.net import Net
-from colod.control.net import backlog, ceiling
+from colod.control.net import ceiling
 from colod.control.net.plan import Band, plan
 from colod.core.readings.links import Link, Traffic, Way
 from colod.host.net.links import default_routes
@@ -179,19 +179,3 @@ def test_a_virtual_link_has_the_speed_of_the_cards_under_it_or_none(devices, und
 def test_a_shaper_on_a_card_slows_only_what_it_sends():
     uplinks = Uplinks({1: Device("eth0", limit=GBIT // 50)}, REPORTED.get)
     assert [uplinks.speed(1, sending) for sending in (True, False)] == [GBIT // 50, GBIT]
-
-
-def test_drops_that_starve_be_raise_the_allowed_backlog():
-    band = Band(10**9, 10**7, 10**9)
-
-    def after(state, ceiling, dropped, now, be=0):
-        return backlog.step(state, Net(), band, 1500, ceiling, dropped, Traffic(now, be, 0))
-
-    calm = after(backlog.BacklogDrop(), 9 * 10**8, 0, 0.0)
-    stepped = after(after(calm, 4 * 10**8, 50, 0.2), 4 * 10**8, 60, 0.4)
-    assert calm.delay == stepped.delay == 0.001
-    bursty = after(after(stepped, 4 * 10**8, 70, 0.6), 4 * 10**8, 5, 0.8)
-    assert bursty.delay == after(bursty, 4 * 10**8, 0, 10.0).delay == 0.004
-    assert after(bursty, 4 * 10**8, 0, 11.0).delay == 0.002
-    assert after(stepped, 4 * 10**8, 70, 0.6, be=3 * 10**8).delay == 0.001
-    assert after(calm, band.least, 0, 0.2).delay is None

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from colod.control.net.desired import Yielding
 from colod.control.net.kinds import Kind
 from colod.core.readings.links import Link, Way
 from colod.host.probes.libbpf import BpfObject
@@ -17,7 +18,7 @@ LEASE_SECONDS = 10
 
 _LINK = struct.Struct("=QIB???8s")
 _USAGE = struct.Struct("=4Q8x")
-_WIRE = struct.Struct("=4Q")
+_WIRE = struct.Struct("=3Q16x")
 _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
 
@@ -31,7 +32,7 @@ class Classifier:
             self._links = Map(loaded.map_fd("links"), _LINK.size)
             self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
             self._wires = Map(loaded.map_fd("wires"), _WIRE.size)
-            self._guarded: dict[int, tuple[int, int, float]] = {}  # by link
+            self._guarded: dict[int, tuple[int, int, Yielding]] = {}  # by link
             self.cgroups = Table(loaded.map_fd("cgroups")) if v2 else None
             self.adopted = Table(loaded.map_fd("adopted")) if v2 else None
 
@@ -53,17 +54,13 @@ class Classifier:
         )
         self._links.set(_WORD.pack(link.index), value)
 
-    def guard(self, link: Link, queue: int, rate: int, delay: float) -> None:
-        """Has the ifb `queue` refuse BE's packets while a link of this rate would be over `delay` behind."""
-        if self._guarded.get(link.index) != (queue, rate, delay):
+    def guard(self, link: Link, queue: int, rate: int, yielding: Yielding) -> None:
+        """Has the ifb `queue` wait while a link of this rate would be behind."""
+        if self._guarded.get(link.index) != (queue, rate, yielding):
             self.unguard(link)
-            self._wires.set(_WORD.pack(queue), _WIRE.pack(8 * 10**15 // rate, round(delay * 1e9), 0, 0))
-            self._guarded[link.index] = queue, rate, delay
-
-    def dropped(self, link: Link) -> int:
-        """The packets refused since the guard last changed."""
-        guarded = self._guarded.get(link.index)
-        return _WIRE.unpack(self._wires.get(_WORD.pack(guarded[0])))[3] if guarded else 0
+            value = _WIRE.pack(8 * 10**15 // rate, 8 * 10**15 // yielding.peak, round(yielding.delay * 1e9))
+            self._wires.set(_WORD.pack(queue), value)
+            self._guarded[link.index] = queue, rate, yielding
 
     def unguard(self, link: Link) -> None:
         if guarded := self._guarded.pop(link.index, None):

@@ -41,10 +41,11 @@ class ManagedLink:
 
     def enforce(self, limits: LinkLimits | None, marks: Mapping[Kind, int]) -> None:
         link, queues, now = self.plan.link, self.hooks.queues, time.monotonic()
-        rates, delays, _, held_rate = limits or LinkLimits({}, {})
+        rates, yielding, _, held_rate = limits or LinkLimits({}, {})
         shaped = [way for way in Way if way in queues and Side(link.index, way) in rates]
         for way in shaped:
-            queues[way].limit(rates[Side(link.index, way)], held_rate)
+            side = Side(link.index, way)
+            queues[way].limit(rates[side], yielding[side].peak if side in yielding else None, held_rate)
         orders = (
             queues[Way.EGRESS].index if Way.EGRESS in queues else 0,
             shaped,
@@ -54,10 +55,8 @@ class ManagedLink:
         if orders != self._directed or now >= self._renew_at:
             self._classifier.direct(link, *orders)
             self._directed, self._renew_at = orders, now + LEASE_SECONDS / 5
-        if Way.EGRESS in shaped and link.index in delays:
-            self._classifier.guard(
-                link, queues[Way.EGRESS].index, self.plan.bands[Way.EGRESS].rate, delays[link.index]
-            )
+        if Way.EGRESS in shaped and (asked := yielding.get(Side(link.index, Way.EGRESS))):
+            self._classifier.guard(link, queues[Way.EGRESS].index, self.plan.bands[Way.EGRESS].rate, asked)
         else:
             self._classifier.unguard(link)
 

@@ -85,14 +85,13 @@ class Shaper:
             (*self._problems, *failures),
         )
 
-    def counts(self) -> dict[Side, tuple[int, int, int]]:
-        """The bytes so far of BE and of all others, and the packets of BE's that were dropped."""
-        found: dict[Side, tuple[int, int, int]] = {}
+    def counts(self) -> dict[Side, tuple[int, int]]:
+        """The bytes so far of BE, and of all others."""
+        found: dict[Side, tuple[int, int]] = {}
         for each in list(self._links.values()):
             with suppress(FileNotFoundError):  # it has just been let go of
-                link, classifier = each.plan.link, self._load()
-                usage, dropped = classifier.usage(link), classifier.dropped(link)
-                found |= {Side(link.index, way): (*usage[way], dropped) for way in each.plan.bands}
+                usage = self._load().usage(each.plan.link)
+                found |= {Side(each.plan.link.index, way): usage[way] for way in each.plan.bands}
         return found
 
     def _enforce(self) -> list[Problem]:

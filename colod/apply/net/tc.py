@@ -42,13 +42,13 @@ def filters(index: int, parent: int) -> set[tuple[int, int]]:
     return {(handle, info) for _, handle, _, info in map(_OBJECT.unpack_from, found)}
 
 
-def htb_rates(index: int) -> dict[int, int]:
-    """The bytes a second of each HTB class, by handle."""
+def htb_ceilings(index: int) -> dict[int, int]:
+    """The most bytes a second of each HTB class, by handle."""
     rates = {}
     for body in dump(socket.NETLINK_ROUTE, _GET_CLASSES, _OBJECT.pack(index, 0, 0, 0)):
         if text((fields := attributes(body[_OBJECT.size :]))[_KIND]) == "htb":
             options = attributes(fields[_OPTIONS])
-            rate = options.get(_HTB_RATE64) or options[_HTB_PARAMETERS][8:12]
+            rate = options.get(_HTB_CEIL64) or options[_HTB_PARAMETERS][20:24]
             rates[_OBJECT.unpack_from(body)[1]] = number(rate)
     return rates
 

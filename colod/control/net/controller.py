@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from colod.config import Config
-from colod.control.net import backlog, ceiling, status
-from colod.control.net.backlog import BacklogDrop
+from colod.control.net import ceiling, status
 from colod.control.net.ceiling import LinkCeiling
-from colod.control.net.desired import Counting, LinkLimits, Queueing
+from colod.control.net.desired import Counting, LinkLimits, Queueing, Yielding
 from colod.control.net.kinds import classified, marks
 from colod.control.net.plan import Band, LinkPlan, plan, rate_text
 from colod.core.controller import Ceiling, Controller, Decision, Inputs, Note, act_note
@@ -29,7 +28,6 @@ _EVENT_SHARE, _EVENT_SECONDS = 0.05, 1.0
 class SideState(NamedTuple):
     band: Band
     ceiling: LinkCeiling
-    backlog: BacklogDrop
     active_at: float  # when BE last used it
     told: tuple[float, int]  # when an event last gave the ceiling, and its rate
 
@@ -81,26 +79,26 @@ class NetController(Controller[NetState]):
         traffic = snapshot.traffic if snapshot.traffic and Source.TRAFFIC in snapshot.fresh else {}
         sides: NetState = {}
         told: list[Note] = []
-        ceilings = []
+        ceilings, rates, yielding = [], {}, {}
+        level = inputs.holds.levels.get(Resource.NETWORK, 1.0)
         for each in plans_for(inputs.host, snapshot.links)[0] if snapshot.traffic is not None else ():
             for way in each.bands if not snapshot.hooked or each.link.index in snapshot.hooked.links else ():
                 side = Side(each.link.index, way)
                 old = state.get(side)
                 old = old if old and old.band == each.bands[way] else None  # another rate starts anew
                 if new := _step(old, config, each, way, traffic[side], told) if side in traffic else old:
-                    sides[side] = new
+                    sides[side], rates[side] = new, round(between(new.band.least, new.ceiling.rate, level))
+                    # The floor is BE's due, however full the link. The kernel copies only Ethernet frames.
+                    if way is Way.EGRESS and each.link.header and rates[side] > new.band.least:
+                        peak = between(new.band.least, ceiling.target(config.net, new.band, 0), level)
+                        yielding[side] = Yielding(config.net.max_delay, round(peak))
                     ceilings.append(
                         Ceiling(
                             "link", f"{each.link.name} {way}", "bits", each.bands[way].rate, new.ceiling.rate
                         )
                     )
-        delays = {side.link: each.backlog.delay for side, each in sides.items() if each.backlog.delay}
-        level = inputs.holds.levels.get(Resource.NETWORK, 1.0)
-        rates = {
-            side: round(between(each.band.least, each.ceiling.rate, level)) for side, each in sides.items()
-        }
         return Decision(
-            sides, [LinkLimits(rates, delays, *_held(inputs.holds.links))], notes=told, ceilings=ceilings
+            sides, [LinkLimits(rates, yielding, *_held(inputs.holds.links))], notes=told, ceilings=ceilings
         )
 
     def status(self, state: NetState, host: HostState, snapshot: Snapshot) -> FeatureStatus:
@@ -127,13 +125,10 @@ def _step(
 ) -> SideState:
     band, now = link.bands[way], traffic.time
     new = ceiling.step(old.ceiling if old else None, config.net, band, traffic)
-    drop = old.backlog if old else BacklogDrop()
-    if way is Way.EGRESS:
-        drop = backlog.step(drop, config.net, band, link.link.mtu, new.rate, traffic.dropped, traffic)
     active_at = old.active_at if old and traffic.be < new.rate * _ACTIVE_SHARE else now
     then, before = old.told if old else (now, band.rate)
     if old and (now - then < _EVENT_SECONDS or abs(new.rate - before) < band.rate * _EVENT_SHARE):
-        return SideState(band, new, drop, active_at, old.told)
+        return SideState(band, new, active_at, old.told)
     verb, past = ("cut", "cut") if new.rate <= before else ("raise", "raised")
     told.append(
         act_note(
@@ -151,4 +146,4 @@ def _step(
             be_used=round(traffic.be),
         )
     )
-    return SideState(band, new, drop, active_at, (now, new.rate))
+    return SideState(band, new, active_at, (now, new.rate))

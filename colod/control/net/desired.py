@@ -20,10 +20,17 @@ class Queueing(NamedTuple):
     marks: dict[Kind, int]
 
 
+class Yielding(NamedTuple):
+    """BE's packets wait while the link is behind, and then catch up on their ceiling."""
+
+    delay: float  # how far behind it may be
+    peak: int  # the bits a second at which they catch up
+
+
 class LinkLimits(NamedTuple):
     """Without this, BE's packets pass the queues by, and no link gets a clsact qdisc."""
 
     rates: dict[Side, int]  # bits a second
-    delays: dict[int, float]  # by link: how far it may fall behind before BE's packets are dropped
+    yielding: dict[Side, Yielding]
     held: frozenset[int] = frozenset()  # the inodes of the cgroups whose packets take the lane for held jobs
     held_rate: int | None = None  # which they share

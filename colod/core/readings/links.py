@@ -39,7 +39,6 @@ class Traffic(msgspec.Struct, frozen=True):
     time: float
     be: float
     others: float  # services, the system, and whatever cannot be told from them
-    dropped: int = 0  # BE's outgoing packets, since the delay at which they are dropped last changed
 
 
 class BeQueue(NamedTuple):

@@ -6,9 +6,7 @@ from colod.core.readings.links import Side, Traffic
 from colod.host.reader import Reader, Request
 
 _SHORTEST_SECONDS = 0.04
-Counts = dict[
-    Side, tuple[int, int, int]
-]  # so far: the bytes of BE and of all others, and BE's dropped packets
+Counts = dict[Side, tuple[int, int]]  # the bytes so far of BE, and of all others
 
 
 class TrafficReader(Reader[dict[Side, Traffic]]):
@@ -25,7 +23,7 @@ class TrafficReader(Reader[dict[Side, Traffic]]):
         for side in counts.keys() & before.keys():
             be, others = (8 * (counts[side][whose] - before[side][whose]) / (now - then) for whose in (0, 1))
             if be >= 0 and others >= 0:  # a link that was hooked anew counts from 0
-                found[side] = Traffic(now, be, others, counts[side][2])
+                found[side] = Traffic(now, be, others)
         return found
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-/* Tells BE's packets from all others, counts both, and sets DSCP marks.
+/* Tells BE's packets from all others, counts both, sets DSCP marks, and has BE wait while the link is backed up.
  *
  * These are classifiers, not actions: MATCH hands a packet to the filter's mirred action, which sends it
  * through BE's queue. The file that includes this one defines kind_of(). classifier.py mirrors the structs.
@@ -17,11 +17,16 @@ enum { TCP = 6, UDP = 17 };
 #define IPV4 __builtin_bswap16(0x0800)
 #define IPV6 __builtin_bswap16(0x86dd)
 #define LANE_CLASS 0x10010
-/* The lane that takes nothing. */
+/* The lane that takes nothing, and the one for the copies that make_way() sends. */
 #define DROP_LANE 4
+#define COPY_LANE 5
+/* For each of BE's packets. Smaller ones, such as acknowledgements, would need too many. */
+#define MOST_COPIES 16
+#define LEAST_COPIED 512 /* bytes */
 /* A CPU adds what it has sent to the shared estimate only once that comes to so much of the link's time. */
 #define WIRE_BATCH_NS 50000
-#define LONGEST_BACKLOG 10 /* times what is allowed */
+/* A real link would have dropped what goes beyond this. */
+#define LONGEST_BACKLOG_NS 50000000
 #define ETHERNET_HEADER 14
 /* Ethernet, IP and TCP headers, which a GSO packet holds once for all its segments. */
 #define SEGMENT_HEADERS 66
@@ -56,7 +61,9 @@ struct usage {
 };
 /* An estimate of the queue at the bottleneck, from what has been sent towards it. */
 struct wire {
-	u64 femtoseconds_a_byte, allowed_ns, empty_at, dropped;
+	u64 link_fs, peak_fs; /* femtoseconds for a byte: on the link, and at BE's peak rate */
+	u64 allowed_ns, empty_at;
+	u64 next_at; /* when the peak rate lets BE's next packet go */
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -74,6 +81,7 @@ MAP(flows, LRU_HASH, struct flow, struct sighting, 16384, 0);
 
 static long (*const bpf_skb_store_bytes)(void *skb, u32 at, const void *from, u32 size, u64 flags) = (void *)9;
 static long (*const bpf_l3_csum_replace)(void *skb, u32 at, u64 from, u64 to, u64 size) = (void *)10;
+static long (*const bpf_clone_redirect)(void *skb, u32 index, u64 flags) = (void *)13;
 static long (*const bpf_skb_load_bytes)(const void *skb, u32 at, void *to, u32 size) = (void *)26;
 
 /* The class and priority of the socket that sent a packet, or 0. */
@@ -93,20 +101,52 @@ INLINE void load_wire(u32 queue, struct usage *used, u64 bytes)
 	if (!wire)
 		return;
 	used->untold += bytes;
-	if ((takes = used->untold * wire->femtoseconds_a_byte / 1000000) < WIRE_BATCH_NS)
+	if ((takes = used->untold * wire->link_fs / 1000000) < WIRE_BATCH_NS)
 		return;
 	used->untold = 0;
 	now = bpf_ktime_get_ns();
 	empty_at = (wire->empty_at > now ? wire->empty_at : now) + takes;
-	latest = now + LONGEST_BACKLOG * wire->allowed_ns;
+	latest = now + LONGEST_BACKLOG_NS;
 	wire->empty_at = empty_at < latest ? empty_at : latest;
+}
+
+INLINE u64 queued_bytes(struct packet *skb)
+{
+	return skb->len + ((skb->gso_segs ?: 1) - 1) * SEGMENT_HEADERS;
+}
+
+/* For a packet that has just left BE's queue: stops that queue until the link has caught up.
+ *
+ * Services' packets must not pass through the queue, and no helper can stop it. So it gets copies of this packet,
+ * which use up its peak rate and go nowhere. Before Linux 6.4 the ifb device drops them. Since then it hands them
+ * back to itself, and lane() drops them.
+ */
+INLINE void make_way(struct packet *skb, u32 queue)
+{
+	struct wire *wire = bpf_map_lookup_elem(&wires, &queue);
+	u32 kind = skb->tc_index;
+	u64 takes, now;
+
+	if (!wire)
+		return;
+	takes = queued_bytes(skb) * wire->peak_fs / 1000000;
+	now = bpf_ktime_get_ns();
+	wire->next_at = (wire->next_at > now ? wire->next_at : now) + takes;
+	if (skb->len < LEAST_COPIED)
+		return;
+	skb->tc_index = COPY_LANE;
+	for (int copies = 0; copies < MOST_COPIES && wire->next_at + takes + wire->allowed_ns < wire->empty_at; copies++) {
+		bpf_clone_redirect(skb, queue, 0);
+		wire->next_at += takes;
+	}
+	skb->tc_index = kind;
 }
 
 /* BE is counted as its queue counts, and the rest as the wire does. */
 INLINE void count(struct packet *skb, struct link *link, int way, int be)
 {
 	u32 index = skb->ifindex, segments = skb->gso_segs ?: 1;
-	u64 bytes = skb->len + (segments - 1) * SEGMENT_HEADERS;
+	u64 bytes = queued_bytes(skb);
 	struct usage *used = bpf_map_lookup_elem(&usage, &index);
 
 	if (used && be)
@@ -209,6 +249,7 @@ SEC("classifier") int egress(struct packet *skb)
 	if (link->queue && skb->ingress_ifindex == link->queue) {
 		/* Back from the queue, flagged to skip one action. That has to be ours, not the next device's. */
 		count(skb, link, EGRESS, 1);
+		make_way(skb, link->queue);
 		return MATCH;
 	}
 	kind = (kind_of(skb) ?: skb->tc_index & TAGGED ? skb->tc_index : 0) % KINDS;
@@ -261,15 +302,12 @@ SEC("classifier") int veth(struct packet *skb)
 	return TCX_NEXT;
 }
 
-/* Inside the queue: the HTB class of the packet's priority, unless the link is backed up. */
+/* Inside the queue: the HTB class of the packet's priority. */
 SEC("classifier") int lane(struct packet *skb)
 {
-	u32 index = skb->ifindex;
-	struct wire *wire = bpf_map_lookup_elem(&wires, &index);
+	u32 kind = skb->tc_index;
 
-	if (wire && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns) {
-		wire->dropped++;
-		return LANE_CLASS + DROP_LANE;
-	}
-	return LANE_CLASS + skb->tc_index;
+	if (kind == COPY_LANE)
+		skb->tc_index = DROP_LANE;
+	return LANE_CLASS + kind;
 }
