@@ -15,6 +15,7 @@ import structlog
 
 from colod.apply.context import Context
 from colod.config import Config, Qos
+from colod.daemon import own_weight
 from colod.daemon.pass_schedule import PassSchedule
 from colod.daemon.pause import Pause
 from colod.daemon.windows import Windows
@@ -233,6 +234,10 @@ class ReconcilerThread:
         self.reconciler.reconcile(self._config, thorough)
         if self.reconciler.moved:
             self.reconciler.reconcile(self._config, False)
+        if not self._context.dry_run:
+            own_weight.lower(
+                self._context.cgroups
+            )  # again, since systemd writes the default from time to time
         self.matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         if self._fast_matcher and not self._stopping:
             self._fast_matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)

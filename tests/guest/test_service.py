@@ -13,7 +13,7 @@ from colod.ctl.client import call
 from colod.paths import DEFAULT_SOCKET
 from tests.support import kernel
 from tests.support.units import show, systemctl
-from tests.support.waiting import until
+from tests.support.waiting import settles, until
 
 CONFIG = """[cpu]
 mode = "threshold"
@@ -91,6 +91,26 @@ def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service,
     assert "manages 2 groups" in journal("-p", "info..info")
     assert "Traceback" not in journal()
     colod.end(launched, matched)
+
+
+@pytest.mark.guests(full=["v2", "v1"])
+def test_the_daemon_lowers_its_own_weight_unless_the_admin_has_set_one(service, units):
+    units.start("shop.service", "/bin/sleep 1000", "CPUWeight=100")
+    systemctl("start", "colod")
+
+    def weight(unit):
+        file = kernel.directory("cpu", f"/system.slice/{unit}.service") / (
+            "cpu.weight" if kernel.V2 else "cpu.shares"
+        )
+        return round(int(file.read_text()) / (1 if kernel.V2 else 10.24))
+
+    until(lambda: weight("colod") == 20)
+    systemctl("daemon-reload")
+    settles(lambda: weight("colod") == 20, seconds=3)
+    systemctl("set-property", "--runtime", "colod", "CPUWeight=300")
+    systemctl("reload", "colod")
+    assert (weight("colod"), weight("shop")) == (300, 100)
+    systemctl("revert", "colod")
 
 
 @pytest.mark.guests(full=["v2"])
