@@ -11,14 +11,17 @@ class Static:
 
     cpu_percent: int = 0  # a quota for batch work, of all CPUs
     link_percent: int = 0  # an HTB tree with this rate, in which uploads get what the service leaves
-    upload_percent: int = 40  # a cap on uploads, of the link
-    tables_mib: int = 700  # further jobs are queued
+    upload_percent: int = 0  # a cap on uploads, of the link
+    tables_mib: int = 0  # further jobs are queued
     memory_high: int = 1  # batch work is throttled a little below its hard limit
-    read_iops: int = 170
+    read_iops: int = 0
     io_cost: int = 0  # the kernel's model of the drive, as a percentage of its real rate
 
 
-SETUPS = {"guest": Static(), "native": Static()}
+SETUPS = {
+    "guest": Static(link_percent=90, tables_mib=900, read_iops=220),
+    "native": Static(upload_percent=55),
+}
 JOB_SETTINGS = "Slice=batch.slice\nOOMScoreAdjust=1000\nIOSchedulingClass=idle\n"
 OOMD_SETTINGS = "[OOM]\nDefaultMemoryPressureDurationSec=2s\n"
 SERVICE_WEIGHT = 10_000

@@ -14,9 +14,9 @@ JOBS, MIB = 12, 286
 
 
 def trial(seconds: str, arm: str) -> None:
-    """`arm` is a number for xargs alone, or says which flags colodctl gets."""
-    with daemon(not arm.isdigit()) as colod:
-        flags = ["--memory", "300MB"] * (arm == "memory")
+    """`arm` is a number for xargs alone, "plain", "memory" for that flag, or "uncapped" for it with [cpu] off."""
+    with daemon(not arm.isdigit(), cpu="[cpu]\nenabled = false\n" * (arm == "uncapped")) as colod:
+        flags = ["--memory", "300MB"] * (arm != "plain")
         prefix = [] if arm.isdigit() else colod.ctl_command("run", "--group", "etl", *flags, "--")
         # xargs would give up at the first job that is killed.
         job = shlex.join([*prefix, *scripted(f"hold:{MIB}", f"sleep:{seconds}")]) + " && echo done; true"

@@ -8,8 +8,8 @@ from bench.tables import markdown
 
 _HEAD = """# Scorecard
 
-These are colod's measured figures, on its default settings. `scripts/bench scorecard` measures them and writes
-this page. [Benchmarks](benchmarks.md) describes each method and each rival.
+These are colod's measured figures. `scripts/bench scorecard` measures them and writes this page.
+[Benchmarks](benchmarks.md) describes each method and each rival, and says where a setting differs from the default.
 
 A figure is the median of its runs, and its interval is their range. "Alone" is the service with no batch work.
 An emulated guest runs Python over ten times slower than a real host, so its times show behaviour and not speed.

@@ -15,7 +15,7 @@ import structlog
 
 from colod.apply.context import Context
 from colod.config import Config, Qos
-from colod.daemon import own_weight
+from colod.daemon.own_weight import OwnWeight
 from colod.daemon.pass_schedule import PassSchedule
 from colod.daemon.pause import Pause
 from colod.daemon.windows import Windows
@@ -66,6 +66,7 @@ class ReconcilerThread:
         self._calls: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]]] = queue.SimpleQueue()
         self._wakeup = Wakeup()
         self._schedule = PassSchedule()
+        self._own_weight = OwnWeight(context.cgroups)
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="reconciler", daemon=True)
 
@@ -234,10 +235,6 @@ class ReconcilerThread:
         self.reconciler.reconcile(self._config, thorough)
         if self.reconciler.moved:
             self.reconciler.reconcile(self._config, False)
-        if not self._context.dry_run:
-            own_weight.lower(
-                self._context.cgroups
-            )  # again, since systemd writes the default from time to time
         self.matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
         if self._fast_matcher and not self._stopping:
             self._fast_matcher.use(self.reconciler.host, self._rules, self.reconciler.controllers)
@@ -286,6 +283,8 @@ class ReconcilerThread:
             elif not schedule.skips_pass(now, settled):
                 self._pass(settled=settled)
         self._pause.expire()
+        if not self._context.dry_run:
+            self._own_weight.keep(now)
         window_due = self._follow_windows() + time.monotonic()
         if self._feed:
             pids, lost = self._feed.drain()

@@ -13,7 +13,7 @@ from colod.ctl.client import call
 from colod.paths import DEFAULT_SOCKET
 from tests.support import kernel
 from tests.support.units import show, systemctl
-from tests.support.waiting import settles, until
+from tests.support.waiting import holds, settles, until
 
 CONFIG = """[cpu]
 mode = "threshold"
@@ -94,7 +94,7 @@ def test_no_workload_ends_and_no_ceiling_stays_however_the_service_ends(service,
 
 
 @pytest.mark.guests(full=["v2", "v1"])
-def test_the_daemon_lowers_its_own_weight_unless_the_admin_has_set_one(service, units):
+def test_the_daemon_lowers_its_own_weight_unless_it_is_starved_or_the_admin_has_set_one(service, units):
     units.start("shop.service", "/bin/sleep 1000", "CPUWeight=100")
     systemctl("start", "colod")
 
@@ -107,9 +107,16 @@ def test_the_daemon_lowers_its_own_weight_unless_the_admin_has_set_one(service, 
     until(lambda: weight("colod") == 20)
     systemctl("daemon-reload")
     settles(lambda: weight("colod") == 20, seconds=3)
+    units.start(
+        "heavy.service",
+        "/bin/sh -c 'for n in 1 2 3 4; do timeout 60 yes >/dev/null & done; wait'",
+        "CPUWeight=1000",
+    )
+    until(lambda: weight("colod") == 100, timeout=60, every=1)
+    systemctl("stop", "heavy")
     systemctl("set-property", "--runtime", "colod", "CPUWeight=300")
-    systemctl("reload", "colod")
-    assert (weight("colod"), weight("shop")) == (300, 100)
+    systemctl("restart", "colod")
+    holds(lambda: (weight("colod"), weight("shop")) == (300, 100), seconds=4)
     systemctl("revert", "colod")
 
 

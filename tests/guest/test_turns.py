@@ -195,6 +195,21 @@ def test_a_job_that_names_its_memory_waits_for_room(colod):
     assert statuses([first, second]) == [0, 0] and not colod.events("memory.hold")
 
 
+def test_a_job_does_not_start_into_the_room_of_a_service_that_is_growing(colod):
+    colod.start(CONFIG)
+    grown, asked = share(0.35), share(0.35)
+    service = colod.run("web", scripted("say", "hear", f"hold:{grown}", "say", "hear"), **PIPES)
+    command = colod.ctl_command("run", "--group", "etl", "--memory", f"{asked}M", "--", "true")
+    service.stdout.readline()
+    service.stdin.write(b"\n")
+    service.stdout.readline()
+    time.sleep(1)
+    job = colod.spawn(command, stderr=subprocess.PIPE)
+    assert b"waiting for" in job.stderr.readline()
+    # The service holds as much as before, but has stopped growing.
+    assert job.wait(60) == 0 and service.poll() is None
+
+
 def test_a_job_that_the_kernel_has_killed_runs_again_if_that_was_asked_for(colod):
     colod.start(CONFIG + '[groups.small]\nqos = "BE"\nmemory_limit = "64MiB"\nretry = 1\n')
     first_time = f'mkdir {colod.folder}/tried 2>/dev/null || exit 0; exec "$@"'

@@ -6,6 +6,7 @@ import socket
 import statistics
 import subprocess
 import sys
+import time
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -79,6 +80,48 @@ while not time.sleep(0.025 - time.monotonic() % 0.025):
     for _ in range({RATE // 100 // 8 // 1466}): out.sendto(bytes(1400), ("{PEER}", 9))"""
     colod.spawn([sys.executable, "-Sc", script])
     run_at(0.38 * RATE, 0.55 * RATE, batch)
+
+
+def test_be_keeps_a_high_floor_while_it_makes_way(network, colod, traffic):
+    network.connect()
+    colod.start(net(RATE, "min_percent = 20\nmax_percent = 40"))
+    until(colod.side)
+    batch = traffic.job(in_batch(colod))
+    run_at(0.3 * RATE, 0.4 * RATE, batch)
+    colod.process.send_signal(signal.SIGSTOP)
+    traffic.service(2 * RATE)
+    (got,) = rates(batch, seconds=2)
+    colod.process.send_signal(signal.SIGCONT)
+    assert 0.16 * RATE < got < 0.3 * RATE
+
+
+def test_a_flood_of_short_packets_is_dropped_while_the_link_is_behind(network, colod, traffic):
+    """Each takes 4 us of the link, so none is copied."""
+    network.connect()
+    colod.start(net(10 * RATE))
+    until(colod.side)
+    script = f"""import socket
+out = socket.socket(type=socket.SOCK_DGRAM)
+while True: out.sendto(bytes(58), ("{PEER}", 9))"""
+    with network.peer.socket(kind=socket.SOCK_DGRAM) as receiver:
+        receiver.bind((PEER, 9))
+
+        def arriving():
+            def count():
+                return int(network.peer.output("awk", "$2 ~ /:0009$/ { print $NF }", "/proc/net/udp"))
+
+            before = count()
+            time.sleep(1)
+            return count() - before
+
+        colod.run("batch", [sys.executable, "-Sc", script])
+        free = until(lambda: (count := arriving()) > 10_000 and count)
+        colod.process.send_signal(signal.SIGSTOP)
+        traffic.service(20 * RATE)
+        time.sleep(0.3)
+        behind = arriving()
+        colod.process.send_signal(signal.SIGCONT)
+    assert behind < free / 5
 
 
 def test_pause_observe_reload_and_off(network, colod, traffic):
@@ -250,7 +293,7 @@ def test_links_that_come_go_or_are_tampered_with(network, colod, traffic):
     for tamper, line in (
         (host.tc, "qdisc del dev eth0 clsact"),
         (host.ip, f"link del {device}"),
-        (host.tc, f"class change dev {device} classid 1:1 htb rate 1gbit"),
+        (host.tc, f"class change dev {device} classid c010:1 htb rate 1gbit"),
     ):
         repairs = len(colod.events("net.link"))
         tamper(line)

@@ -128,7 +128,7 @@ def run_at(low, high, *streams):
 
 def kernel_ceiling(namespace, device):
     """The ceiling on one of colod's devices, as tc shows it."""
-    found = re.search(r"ceil (\d+)(\w?)bit", namespace.tc(f"class show dev {device} classid 1:1"))
+    found = re.search(r"ceil (\d+)(\w?)bit", namespace.tc(f"class show dev {device} classid c010:1"))
     assert found, f"{device} has no ceiling"
     number, unit = found.groups()
     return int(number) * _UNITS[unit]

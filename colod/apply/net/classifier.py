@@ -18,7 +18,7 @@ LEASE_SECONDS = 10
 
 _LINK = struct.Struct("=QIB???8s")
 _USAGE = struct.Struct("=4Q8x")
-_WIRE = struct.Struct("=3Q16x")
+_WIRE, _WIRE_ESTIMATES = struct.Struct("=4Q"), struct.Struct("=88x")
 _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
 
@@ -31,7 +31,7 @@ class Classifier:
             self.programs = {name: loaded.program_fd(name) for name in ("egress", "ingress", "veth", "lane")}
             self._links = Map(loaded.map_fd("links"), _LINK.size)
             self._usage = Map(loaded.map_fd("usage"), _USAGE.size * len(possible_cpus()))
-            self._wires = Map(loaded.map_fd("wires"), _WIRE.size)
+            self._wires = Map(loaded.map_fd("wires"), _WIRE.size + _WIRE_ESTIMATES.size)
             self._guarded: dict[int, tuple[int, int, Yielding]] = {}  # by link
             self.cgroups = Table(loaded.map_fd("cgroups")) if v2 else None
             self.adopted = Table(loaded.map_fd("adopted")) if v2 else None
@@ -56,11 +56,19 @@ class Classifier:
 
     def guard(self, link: Link, queue: int, rate: int, yielding: Yielding) -> None:
         """Has the ifb `queue` wait while a link of this rate would be behind."""
-        if self._guarded.get(link.index) != (queue, rate, yielding):
+        if (before := self._guarded.get(link.index)) == (queue, rate, yielding):
+            return
+        key, estimates = _WORD.pack(queue), _WIRE_ESTIMATES.pack()
+        if before and before[0] == queue:
+            estimates = self._wires.get(key)[_WIRE.size :]
+        else:
             self.unguard(link)
-            value = _WIRE.pack(8 * 10**15 // rate, 8 * 10**15 // yielding.peak, round(yielding.delay * 1e9))
-            self._wires.set(_WORD.pack(queue), value)
-            self._guarded[link.index] = queue, rate, yielding
+        # With so many copies of each packet, BE still has its floor.
+        delay, copies = round(yielding.delay * 1e9), yielding.peak // yielding.floor - 1
+        self._wires.set(
+            key, _WIRE.pack(8 * 10**15 // rate, 8 * 10**15 // yielding.peak, delay, copies) + estimates
+        )
+        self._guarded[link.index] = queue, rate, yielding
 
     def unguard(self, link: Link) -> None:
         if guarded := self._guarded.pop(link.index, None):

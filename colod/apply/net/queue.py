@@ -1,13 +1,13 @@
 """BE's queue for one direction of one link: an ifb device of colod's own, and the qdiscs on it.
 
-tbf 2:                 only on a slow link, and only to split GSO packets
-  htb 1:, class 1:2    the peak rate
-    1:15               a lane for the copies with which the classifier stops the queue
-    1:1                the ceiling
-      1:11 1:12 1:13   a lane for each priority, which share the ceiling by weight
-        fq_codel       or bfifo, where the kernel lacks it
-      1:17             a lane like 1:13 with a ceiling of its own, for the jobs that the slowdown budget holds
-      1:14             a lane that drops what comes
+tbf                  only on a slow link, and only to split GSO packets
+  htb, class :2      the peak rate
+    :15              a lane for the copies with which the classifier stops the queue
+    :1               the ceiling
+      :11 :12 :13    a lane for each priority, which share the ceiling by weight
+        fq_codel     or bfifo, where the kernel lacks it
+      :17            a lane like :13 with a ceiling of its own, for the jobs that the slowdown budget holds
+      :14            a lane that drops what comes
 """
 
 import errno
@@ -17,12 +17,14 @@ from typing import Any
 from colod.apply.net import tc
 from colod.apply.net.rtnl import Rtnl
 
-_HTB, _CEILING, _PEAK, _TBF = 0x1_0000, 0x1_0001, 0x1_0002, 0x2_0000
+# HTB obeys a class that a packet names itself, so the handle is one that an admin's own rules are unlikely to use.
+_HTB, _TBF = 0xC010_0000, 0x2_0000
+_CEILING, _PEAK = _HTB + 1, _HTB + 2
 _ROOT = 0xFFFF_FFFF
-_HELD_LANE = 0x1_0017
-_WEIGHTS = {0x1_0011: 16, 0x1_0012: 4, 0x1_0013: 1, _HELD_LANE: 1}
+_HELD_LANE = _HTB + 0x17
+_WEIGHTS = {_HTB + 0x11: 16, _HTB + 0x12: 4, _HTB + 0x13: 1, _HELD_LANE: 1}
 _DEFAULT_LANE = 0x12
-_DROP_LANE, _COPY_LANE = 0x1_0014, 0x1_0015
+_DROP_LANE, _COPY_LANE = _HTB + 0x14, _HTB + 0x15
 _GSO_BYTES = 1 << 16
 _ETHERNET_HEADER = 14
 _LEAST_RATE = 8000

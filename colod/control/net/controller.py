@@ -91,7 +91,7 @@ class NetController(Controller[NetState]):
                     # The floor is BE's due, however full the link. The kernel copies only Ethernet frames.
                     if way is Way.EGRESS and each.link.header and rates[side] > new.band.least:
                         peak = between(new.band.least, ceiling.target(config.net, new.band, 0), level)
-                        yielding[side] = Yielding(config.net.max_delay, round(peak))
+                        yielding[side] = Yielding(config.net.max_delay, round(peak), new.band.least)
                     ceilings.append(
                         Ceiling(
                             "link", f"{each.link.name} {way}", "bits", each.bands[way].rate, new.ceiling.rate

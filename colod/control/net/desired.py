@@ -25,6 +25,7 @@ class Yielding(NamedTuple):
 
     delay: float  # how far behind it may be
     peak: int  # the bits a second at which they catch up
+    floor: int  # and those that they get however far behind it is
 
 
 class LinkLimits(NamedTuple):

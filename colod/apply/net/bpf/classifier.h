@@ -16,13 +16,15 @@ enum { TCP = 6, UDP = 17 };
 
 #define IPV4 __builtin_bswap16(0x0800)
 #define IPV6 __builtin_bswap16(0x86dd)
-#define LANE_CLASS 0x10010
+#define LANE_CLASS 0xc0100010
 /* The lane that takes nothing, and the one for the copies that make_way() sends. */
 #define DROP_LANE 4
 #define COPY_LANE 5
-/* For each of BE's packets. Smaller ones, such as acknowledgements, would need too many. */
-#define MOST_COPIES 16
-#define LEAST_COPIED 512 /* bytes */
+#define MOST_COPIES 16 /* of each of BE's packets */
+/* A packet that takes less time is not copied, which bounds the cost of copies on any link. */
+#define LEAST_COPIED_NS 5000
+/* Such packets are dropped once they have added this many times what is allowed to a backlog. */
+#define FLOOD_FACTOR 4
 /* A CPU adds what it has sent to the shared estimate only once that comes to so much of the link's time. */
 #define WIRE_BATCH_NS 50000
 /* A real link would have dropped what goes beyond this. */
@@ -62,8 +64,10 @@ struct usage {
 /* An estimate of the queue at the bottleneck, from what has been sent towards it. */
 struct wire {
 	u64 link_fs, peak_fs; /* femtoseconds for a byte: on the link, and at BE's peak rate */
-	u64 allowed_ns, empty_at;
-	u64 next_at; /* when the peak rate lets BE's next packet go */
+	u64 allowed_ns, most_copies, empty_at;
+	u64 apart[8];    /* services' packets read all above, and BE's write all below */
+	u64 next_at;     /* when the peak rate lets BE's next packet go */
+	u64 uncopied_ns; /* what packets that are too short to copy have added to this backlog */
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -115,6 +119,11 @@ INLINE u64 queued_bytes(struct packet *skb)
 	return skb->len + ((skb->gso_segs ?: 1) - 1) * SEGMENT_HEADERS;
 }
 
+INLINE u64 at_peak_ns(struct packet *skb, struct wire *wire)
+{
+	return queued_bytes(skb) * wire->peak_fs / 1000000;
+}
+
 /* For a packet that has just left BE's queue: stops that queue until the link has caught up.
  *
  * Services' packets must not pass through the queue, and no helper can stop it. So it gets copies of this packet,
@@ -125,17 +134,25 @@ INLINE void make_way(struct packet *skb, u32 queue)
 {
 	struct wire *wire = bpf_map_lookup_elem(&wires, &queue);
 	u32 kind = skb->tc_index;
-	u64 takes, now;
+	u64 takes, now, next_at;
 
 	if (!wire)
 		return;
-	takes = queued_bytes(skb) * wire->peak_fs / 1000000;
+	takes = at_peak_ns(skb, wire);
 	now = bpf_ktime_get_ns();
-	wire->next_at = (wire->next_at > now ? wire->next_at : now) + takes;
-	if (skb->len < LEAST_COPIED)
+	/* The size of headers is a guess, and its error must not add up. */
+	next_at = wire->next_at < wire->empty_at ? wire->next_at : wire->empty_at;
+	wire->next_at = (next_at > now ? next_at : now) + takes;
+	if (wire->empty_at <= now + wire->allowed_ns)
+		wire->uncopied_ns = 0;
+	else if (takes < LEAST_COPIED_NS)
+		wire->uncopied_ns += takes;
+	if (takes < LEAST_COPIED_NS)
 		return;
 	skb->tc_index = COPY_LANE;
-	for (int copies = 0; copies < MOST_COPIES && wire->next_at + takes + wire->allowed_ns < wire->empty_at; copies++) {
+	for (u32 copies = 0; copies < MOST_COPIES && copies < wire->most_copies; copies++) {
+		if (wire->next_at + takes + wire->allowed_ns >= wire->empty_at)
+			break;
 		bpf_clone_redirect(skb, queue, 0);
 		wire->next_at += takes;
 	}
@@ -302,12 +319,16 @@ SEC("classifier") int veth(struct packet *skb)
 	return TCX_NEXT;
 }
 
-/* Inside the queue: the HTB class of the packet's priority. */
+/* Inside the queue: the HTB class of the packet's priority. A flood of packets that cannot wait is dropped. */
 SEC("classifier") int lane(struct packet *skb)
 {
-	u32 kind = skb->tc_index;
+	u32 index = skb->ifindex, kind = skb->tc_index;
+	struct wire *wire = bpf_map_lookup_elem(&wires, &index);
 
 	if (kind == COPY_LANE)
 		skb->tc_index = DROP_LANE;
+	else if (wire && wire->uncopied_ns > FLOOD_FACTOR * wire->allowed_ns &&
+		 at_peak_ns(skb, wire) < LEAST_COPIED_NS && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns)
+		kind = DROP_LANE;
 	return LANE_CLASS + kind;
 }
