@@ -148,8 +148,8 @@ def _time_cut(network: Network, device: str | None, left: int) -> float:
         with IPRoute() as ip:
             (index,) = ip.link_lookup(ifname=device)
             while time.monotonic() - start < STEP + ACTIVE:
-                (top,) = (each for each in ip.get_classes(index) if each["handle"] == 0x10001)
-                if 8 * top.get_attr("TCA_OPTIONS").get_attr("TCA_HTB_PARMS")["rate"] <= left:
+                (top,) = (each for each in ip.get_classes(index) if each["handle"] == 0xC010_0001)
+                if 8 * top.get_attr("TCA_OPTIONS").get_attr("TCA_HTB_PARMS")["ceil"] <= left:
                     return 1000 * (time.monotonic() - start)
                 time.sleep(0.01)
         return math.inf
