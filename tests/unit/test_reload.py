@@ -22,7 +22,7 @@ def test_a_config_that_fails_while_it_is_applied_gives_way_to_the_one_before():
 
     reconciler.reconcile = reconcile
     reconciler = ReconcilerThread(
-        SimpleNamespace(events=None, dry_run=True), reconciler, MagicMock(), MagicMock()
+        SimpleNamespace(events=None, cgroups=None, dry_run=True), reconciler, MagicMock(), MagicMock()
     )
     with pytest.raises(OSError, match="halfway"):
         reconciler.apply(new)
