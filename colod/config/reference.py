@@ -13,7 +13,7 @@ from colod.config.quantities import Amount
 from colod.config.schema import Config
 
 # Largest first.
-_TIME_UNITS: dict[str, float] = {"d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3}
+_TIME_UNITS: dict[str, float] = {"d": 86400, "h": 3600, "min": 60, "s": 1, "ms": 1e-3, "us": 1e-6}
 _SIZE_UNITS: dict[str, float] = {"GiB": 1 << 30, "MiB": 1 << 20}
 
 

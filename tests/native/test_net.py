@@ -68,6 +68,20 @@ def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod
     net_cases.check_making_way(network.connect(), colod, traffic, RATE)
 
 
+def test_it_does_so_on_an_ip_tunnel_too(network, colod, traffic):
+    """There it drops packets, after which TCP pauses."""
+    net_cases.check_making_way(network.connect_by_tunnel(), colod, traffic, RATE, least=0.02)
+
+
+def test_be_gets_what_services_leave_of_an_ip_tunnel(network, colod, traffic):
+    network.connect_by_tunnel()
+    colod.start(net(RATE))
+    until(colod.side)
+    batch = traffic.job(in_batch(colod))
+    traffic.service(RATE // 2)
+    run_at(0.25 * RATE, 0.45 * RATE, batch)
+
+
 def test_be_catches_up_between_a_services_bursts(network, colod, traffic):
     """Each takes the link for 10 ms of 25."""
     network.connect()
@@ -82,8 +96,9 @@ while not time.sleep(0.025 - time.monotonic() % 0.025):
     run_at(0.38 * RATE, 0.55 * RATE, batch)
 
 
-def test_be_keeps_a_high_floor_while_it_makes_way(network, colod, traffic):
-    network.connect()
+@pytest.mark.parametrize("connect", [Network.connect, Network.connect_by_tunnel])
+def test_be_keeps_a_high_floor_while_it_makes_way(network, colod, traffic, connect):
+    connect(network)
     colod.start(net(RATE, "min_percent = 20\nmax_percent = 40"))
     until(colod.side)
     batch = traffic.job(in_batch(colod))
@@ -98,7 +113,7 @@ def test_be_keeps_a_high_floor_while_it_makes_way(network, colod, traffic):
 def test_a_flood_of_short_packets_is_dropped_while_the_link_is_behind(network, colod, traffic):
     """Each takes 4 us of the link, so none is copied."""
     network.connect()
-    colod.start(net(10 * RATE))
+    colod.start(net(10 * RATE, "min_percent = 1"))
     until(colod.side)
     script = f"""import socket
 out = socket.socket(type=socket.SOCK_DGRAM)

@@ -40,7 +40,7 @@ def degraded(colod, words):
     )
 
 
-def check_making_way(network, colod, traffic, rate=4 * MBIT):
+def check_making_way(network, colod, traffic, rate=4 * MBIT, least=0.05):
     """With the daemon stopped, so that no ceiling moves."""
     colod.start(net(rate))
     until(colod.side)
@@ -61,7 +61,7 @@ def check_making_way(network, colod, traffic, rate=4 * MBIT):
         return got
 
     waiting, served = beside_a_service()
-    assert 0.05 * rate < waiting < 0.4 * rate < served
+    assert least * rate < waiting < 0.4 * rate < served, (waiting, served)
     colod.reload(net(rate, 'max_delay = "10s"'))
     assert beside_a_service()[0] > 0.6 * rate
 

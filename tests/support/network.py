@@ -4,10 +4,13 @@ Each namespace lives as long as the process that holds it, so nothing outlasts a
 """
 
 import ctypes
+import fcntl
 import json
 import os
 import socket
+import struct
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.colod import Colod
@@ -19,6 +22,7 @@ MBIT = 10**6
 NET_ONLY = "".join(f"[{table}]\nenabled = false\n" for table in ("cpu", "probes", "memory", "evict", "io"))
 ENVIRONMENT = os.environ | {"PATH": f"{os.environ['PATH']}:/usr/sbin"}
 _CLONE_NEWNET = 0x40000000
+_TUNSETIFF, _TUN_WITHOUT_HEADER = 0x400454CA, 0x1001
 
 
 class Namespace:
@@ -72,6 +76,32 @@ def addressed(link, ipv4, ipv6):
     return f"addr add {ipv4}/24 dev {link}", f"addr add {ipv6}/64 dev {link} nodad", f"link set {link} up"
 
 
+def _tun(name):
+    end = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(end, _TUNSETIFF, struct.pack("16sH22x", name.encode(), _TUN_WITHOUT_HEADER))
+    return end
+
+
+class _Carrier:
+    """Passes each end's packets to the other, until its input closes."""
+
+    _SCRIPT = """import os, select, sys
+a, b = map(int, sys.argv[1:])
+while 0 not in (ready := select.select([0, a, b], [], [])[0]):
+    for end in ready:
+        try: os.write(a + b - end, os.read(end, 65536))
+        except OSError: pass"""
+
+    def __init__(self, ends):
+        command = [sys.executable, "-Sc", self._SCRIPT, *map(str, ends)]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=ends)
+        for end in ends:
+            os.close(end)
+
+    def close(self):
+        self._process.communicate()
+
+
 class Network:
     """The host has no link until it is given one."""
 
@@ -90,6 +120,13 @@ class Network:
     def connect(self):
         """A direct link, which reports 10 Gbit/s and carries what the CPU allows."""
         self.cable()
+        self.configure()
+        return self
+
+    def connect_by_tunnel(self):
+        """A link without Ethernet headers: a tun device on each side, and a process that carries their packets."""
+        ends = [side.call(_tun, "eth0") for side in (self.host, self.peer)]
+        self._all.append(_Carrier(ends))
         self.configure()
         return self
 

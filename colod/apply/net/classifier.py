@@ -18,9 +18,11 @@ LEASE_SECONDS = 10
 
 _LINK = struct.Struct("=QIB???8s")
 _USAGE = struct.Struct("=4Q8x")
-_WIRE, _WIRE_ESTIMATES = struct.Struct("=4Q"), struct.Struct("=88x")
+_WIRE, _WIRE_ESTIMATES = struct.Struct("=5Q"), struct.Struct("=96x")
 _WORD = struct.Struct("=I")
 _NO_MARK = 0xFF
+_LEAST_COPIED_NS = 5000  # bounds the cost of copies on any link
+_NEVER_NS = 1 << 63
 
 
 class Classifier:
@@ -65,9 +67,10 @@ class Classifier:
             self.unguard(link)
         # With so many copies of each packet, BE still has its floor.
         delay, copies = round(yielding.delay * 1e9), yielding.peak // yielding.floor - 1
-        self._wires.set(
-            key, _WIRE.pack(8 * 10**15 // rate, 8 * 10**15 // yielding.peak, delay, copies) + estimates
-        )
+        # The kernel refuses a filter's copy of a packet without an Ethernet header.
+        least = _LEAST_COPIED_NS if link.header else _NEVER_NS
+        wire = _WIRE.pack(8 * 10**15 // rate, 8 * 10**15 // yielding.peak, delay, copies, least)
+        self._wires.set(key, wire + estimates)
         self._guarded[link.index] = queue, rate, yielding
 
     def unguard(self, link: Link) -> None:

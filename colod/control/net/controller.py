@@ -19,6 +19,7 @@ from colod.model.layout import HostState
 from colod.model.status import FeatureStatus, Problem, State
 
 _LINKS_SECONDS = 10.0
+_UNCUT = 0.85  # of the ceiling on an idle link
 # Traffic is measured at each tick for this long after BE has sent or received this share of its ceiling.
 _ACTIVE_SECONDS, _ACTIVE_SHARE = 10.0, 0.01
 # A change of a ceiling is an event once it adds up to this share of the link, at most once a second.
@@ -88,9 +89,8 @@ class NetController(Controller[NetState]):
                 old = old if old and old.band == each.bands[way] else None  # another rate starts anew
                 if new := _step(old, config, each, way, traffic[side], told) if side in traffic else old:
                     sides[side], rates[side] = new, round(between(new.band.least, new.ceiling.rate, level))
-                    # The floor is BE's due, however full the link. The kernel copies only Ethernet frames.
-                    if way is Way.EGRESS and each.link.header and rates[side] > new.band.least:
-                        peak = between(new.band.least, ceiling.target(config.net, new.band, 0), level)
+                    peak = between(new.band.least, ceiling.target(config.net, new.band, 0), level)
+                    if way is Way.EGRESS and _yields(each, rates[side], peak):
                         yielding[side] = Yielding(config.net.max_delay, round(peak), new.band.least)
                     ceilings.append(
                         Ceiling(
@@ -107,6 +107,15 @@ class NetController(Controller[NetState]):
                 State.ACTIVE, "there is no BE group to hold back", figures={"links": [], "problems": []}
             )
         return status.status(host, snapshot, *plans_for(host, snapshot.links), _rates(state))
+
+
+def _yields(plan: LinkPlan, rate: int, peak: float) -> bool:
+    """Whether BE's outgoing packets make way. The floor is BE's due, however full the link.
+
+    An IP tunnel's packets are dropped for it, which would starve BE beside a service that sends in bursts. So
+    there it only bridges the time from a sudden load to the cut.
+    """
+    return rate > plan.bands[Way.EGRESS].least and (bool(plan.link.header) or rate >= _UNCUT * peak)
 
 
 def _held(caps: Sequence[LinkCap]) -> tuple[frozenset[int], int | None]:

@@ -21,10 +21,10 @@ enum { TCP = 6, UDP = 17 };
 #define DROP_LANE 4
 #define COPY_LANE 5
 #define MOST_COPIES 16 /* of each of BE's packets */
-/* A packet that takes less time is not copied, which bounds the cost of copies on any link. */
-#define LEAST_COPIED_NS 5000
-/* Such packets are dropped once they have added this many times what is allowed to a backlog. */
+/* Packets that are not copied are dropped once they have added this many times what is allowed to a backlog. */
 #define FLOOD_FACTOR 4
+/* While that backlog lasts, BE may save up its floor for so long: TCP pauses for 200 ms after drops. */
+#define SAVED_FLOOR_NS 250000000
 /* A CPU adds what it has sent to the shared estimate only once that comes to so much of the link's time. */
 #define WIRE_BATCH_NS 50000
 /* A real link would have dropped what goes beyond this. */
@@ -64,10 +64,13 @@ struct usage {
 /* An estimate of the queue at the bottleneck, from what has been sent towards it. */
 struct wire {
 	u64 link_fs, peak_fs; /* femtoseconds for a byte: on the link, and at BE's peak rate */
-	u64 allowed_ns, most_copies, empty_at;
+	u64 allowed_ns, most_copies;
+	u64 least_copied_ns; /* a packet that takes less time at the peak rate is not copied */
+	u64 empty_at;
 	u64 apart[8];    /* services' packets read all above, and BE's write all below */
 	u64 next_at;     /* when the peak rate lets BE's next packet go */
-	u64 uncopied_ns; /* what packets that are too short to copy have added to this backlog */
+	u64 uncopied_ns; /* what packets that are not copied have added to this backlog */
+	u64 floor_at;    /* when BE's floor spares the next packet from being dropped */
 };
 struct flow {
 	u32 local[4], remote[4];
@@ -124,6 +127,12 @@ INLINE u64 at_peak_ns(struct packet *skb, struct wire *wire)
 	return queued_bytes(skb) * wire->peak_fs / 1000000;
 }
 
+/* What BE's own last packets still need does not count, since its queue waits for those anyway. */
+INLINE int is_behind(struct wire *wire, u64 now)
+{
+	return wire->empty_at > (wire->next_at > now ? wire->next_at : now) + wire->allowed_ns;
+}
+
 /* For a packet that has just left BE's queue: stops that queue until the link has caught up.
  *
  * Services' packets must not pass through the queue, and no helper can stop it. So it gets copies of this packet,
@@ -143,11 +152,13 @@ INLINE void make_way(struct packet *skb, u32 queue)
 	/* The size of headers is a guess, and its error must not add up. */
 	next_at = wire->next_at < wire->empty_at ? wire->next_at : wire->empty_at;
 	wire->next_at = (next_at > now ? next_at : now) + takes;
-	if (wire->empty_at <= now + wire->allowed_ns)
+	if (!is_behind(wire, now)) {
 		wire->uncopied_ns = 0;
-	else if (takes < LEAST_COPIED_NS)
+		wire->floor_at = now;
+	} else if (takes < wire->least_copied_ns) {
 		wire->uncopied_ns += takes;
-	if (takes < LEAST_COPIED_NS)
+	}
+	if (takes < wire->least_copied_ns)
 		return;
 	skb->tc_index = COPY_LANE;
 	for (u32 copies = 0; copies < MOST_COPIES && copies < wire->most_copies; copies++) {
@@ -319,7 +330,23 @@ SEC("classifier") int veth(struct packet *skb)
 	return TCX_NEXT;
 }
 
-/* Inside the queue: the HTB class of the packet's priority. A flood of packets that cannot wait is dropped. */
+/* Whether a packet that cannot be made to wait has to be dropped. */
+INLINE int floods(struct packet *skb, struct wire *wire)
+{
+	u64 takes = at_peak_ns(skb, wire), now, earliest;
+
+	if (wire->uncopied_ns <= FLOOD_FACTOR * wire->allowed_ns || takes >= wire->least_copied_ns)
+		return 0;
+	if (!is_behind(wire, now = bpf_ktime_get_ns()))
+		return 0;
+	if (wire->floor_at > now)
+		return 1;
+	earliest = now - SAVED_FLOOR_NS;
+	wire->floor_at = (wire->floor_at > earliest ? wire->floor_at : earliest) + takes * (wire->most_copies + 1);
+	return 0;
+}
+
+/* Inside the queue: the HTB class of the packet's priority. */
 SEC("classifier") int lane(struct packet *skb)
 {
 	u32 index = skb->ifindex, kind = skb->tc_index;
@@ -327,8 +354,7 @@ SEC("classifier") int lane(struct packet *skb)
 
 	if (kind == COPY_LANE)
 		skb->tc_index = DROP_LANE;
-	else if (wire && wire->uncopied_ns > FLOOD_FACTOR * wire->allowed_ns &&
-		 at_peak_ns(skb, wire) < LEAST_COPIED_NS && wire->empty_at > bpf_ktime_get_ns() + wire->allowed_ns)
+	else if (wire && floods(skb, wire))
 		kind = DROP_LANE;
 	return LANE_CLASS + kind;
 }
