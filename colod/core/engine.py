@@ -142,24 +142,29 @@ class Engine:
         return View(host, snapshot, paused, outcomes, inputs.harm, stepped, actions, notes)
 
     def _ask(self, old: Outcome, inputs: Inputs, paused: bool) -> tuple[Outcome, Decision[Any]]:
-        """A controller that fails loses all that it desired, and the others go on."""
+        """A controller that fails loses what a pause would take, and the others go on.
+
+        It keeps what it measures with. Else a step that fails on a measurement would succeed without it, and the
+        means of measuring would be set up and taken down at each tick.
+        """
         controller, host, snapshot, now = old.controller, inputs.host, inputs.snapshot, inputs.snapshot.time
         enabled = controller.switches(host.config).enabled
+        kept: Sequence[object] = ()
         try:
+            kept = (
+                *(controller.measuring(host, snapshot) if enabled and not self._dry_run else ()),
+                *(controller.lasting(host, snapshot) if old.acts else ()),
+            )
             runs = enabled and (controller.passive or not paused)
             decision = controller.step(old.state, inputs) if runs else controller.rest(old.state, host, now)
             needs = controller.needs(decision.state, host, snapshot) if enabled else {}
-            desired = [
-                *(controller.measuring(host, snapshot) if enabled and not self._dry_run else ()),
-                *(controller.lasting(host, snapshot) if old.acts else ()),
-                *(decision.desired if old.applied else ()),
-            ]
+            desired = [*kept, *(decision.desired if old.applied else ())]
         except Exception as error:
             needs = {Source.CPU: AT_REST} | {
                 source: max(pace, EACH_TICK) for source, pace in old.needs.items()
             }
             failed = Outcome(
-                controller, old.state, old.acts, old.applied, needs=needs, error=error, error_at=now
+                controller, old.state, old.acts, old.applied, kept, needs=needs, error=error, error_at=now
             )
             return failed, Decision(old.state)
         recent = old.error if now < old.error_at + ERROR_SECONDS else None

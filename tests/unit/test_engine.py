@@ -160,12 +160,18 @@ def test_a_controller_that_fails_loses_its_ceilings_and_the_others_go_on(read_co
         def step(self, state, inputs):
             return Decision(None, [1 / inputs.snapshot.cpu.others_used])
 
+        def measuring(self, host, snapshot):
+            return ["counter"]
+
+        def lasting(self, host, snapshot):
+            return ["queue"]
+
         def status(self, state, host, snapshot):
             return FeatureStatus(State.ACTIVE, "fine")
 
     rig = Rig(read_config(GROUPS + FIXED), [Brittle(), *CONTROLLERS])
-    assert rig.tick(1.0).outcomes["brittle"].desired == [2]
-    assert rig.tick(1.2, services=0).outcomes["brittle"].desired == () and rig.quotas
+    assert rig.tick(1.0).outcomes["brittle"].desired == ["counter", "queue", 2]
+    assert rig.tick(1.2, services=0).outcomes["brittle"].desired == ("counter", "queue") and rig.quotas
     view = rig.tick(1.4)
-    assert view.outcomes["brittle"].desired == [2] and "ZeroDivisionError" in view.status("brittle").reason
+    assert view.outcomes["brittle"].desired[-1] == 2 and "ZeroDivisionError" in view.status("brittle").reason
     assert rig.tick(1.3 + ERROR_SECONDS).status("brittle").reason == "fine"
