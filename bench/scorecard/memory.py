@@ -115,7 +115,7 @@ SECTIONS = [
     Section(
         "mixes",
         "Random mixes of jobs that compete for memory",
-        {"mixes": _part(28, "{}", ("mixes-v2",))},
+        {"mixes": _part(40, "{}", ("mixes-v2",))},
         _mixes,
         ("memory",),
     ),
