@@ -80,7 +80,7 @@ def ended(colod, container):
 
 
 @pytest.mark.guests("debian13", full=["v2", "v1"])
-@engines("docker", "podman")
+@engines("docker", pytest.param("podman", marks=pytest.mark.full))
 def test_a_service_keeps_its_cpu_and_memory_and_all_get_their_limits_back(colod, engine, guest):
     web = engine.run("web", Memory=900 * MIB)
     limited = engine.run("etl-1", **own_limits(guest))

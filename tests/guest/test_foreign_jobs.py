@@ -35,7 +35,7 @@ def start_job(colod, path, command, **options):
     return colod.spawn(command, preexec_fn=lambda: procs.write_text("0"), **options)
 
 
-@pytest.mark.guests("v1", full=["v2", "hybrid", "debian13"])
+@pytest.mark.guests(full=["v1", "v2", "hybrid", "debian13"])
 def test_each_child_of_a_named_cgroup_is_a_job_that_keeps_its_limits(colod):
     top = f"/{colod.prefix}_farm"
     colod.start(CONFIG)

@@ -58,7 +58,7 @@ def bond(network, *members):
         side.ip(*(f"link set {member} master bond0" for member in members))
 
 
-@pytest.mark.guests("v2", full=["v1", "old", "debian13-7"])
+@pytest.mark.guests(full=["v2", "v1", "old", "debian13-7"])
 def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod, traffic):
     net_cases.check_making_way(network.connect(), colod, traffic)
 

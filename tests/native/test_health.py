@@ -1,10 +1,13 @@
 """The health figures that need neither eBPF nor a guest."""
 
+import pytest
+
 from tests.support.colod import SLEEP
 from tests.support.history import samples, scrape
 from tests.support.waiting import until
 
 
+@pytest.mark.full
 def test_time_in_the_kernel_counts_for_the_group_that_spends_it(colod):
     colod.start('[groups.etl]\nqos = "BE"\n[groups.idle]\nqos = "BE"\n')
     colod.run("idle", SLEEP)

@@ -16,7 +16,8 @@ def run(*command, **options):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.full)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.full
 def test_an_install_gives_both_programs_the_unit_and_the_config(tmp_path, source):
     pip, programs = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "venv" / "bin"
     run(sys.executable, "-m", "venv", tmp_path / "venv")

@@ -63,7 +63,9 @@ def test_a_services_own_histogram_finds_the_same_job(colod):
     assert colod.group("web")["latency_source"] == "histogram"
 
 
-@pytest.mark.parametrize("end", ["pause", "observe", "stop", "crash"])
+@pytest.mark.parametrize(
+    "end", ["crash", *(pytest.param(end, marks=pytest.mark.full) for end in ("pause", "observe", "stop"))]
+)
 def test_a_trial_ends_at_once(colod, end):
     """At so few requests, each turn lasts a second."""
     Scene(colod.start(config()), verb="wait 60 and no")
@@ -82,6 +84,7 @@ def test_a_trial_ends_at_once(colod, end):
     holds(lambda: kernel.effective_quota(job.pid) > 0.01, seconds=1.5, every=0.02)
 
 
+@pytest.mark.full
 def test_it_only_measures_while_the_resource_only_observes(colod):
     scene = Scene(colod.start(config()))
     until(lambda: colod.group("web")["latency_p50_us"])
@@ -94,6 +97,7 @@ def test_it_only_measures_while_the_resource_only_observes(colod):
     assert colod.group("web")["latency_p50_us"] and colod.group("web")["slowdown_percent"] is None
 
 
+@pytest.mark.full
 def test_trials_stop_for_a_service_that_waits_for_batch_work(colod):
     scene = Scene(colod.start(config()), verb="need")
     job = scene.harmful_job()

@@ -68,6 +68,7 @@ def test_the_kernel_makes_way_for_a_service_before_the_daemon_can(network, colod
     net_cases.check_making_way(network.connect(), colod, traffic, RATE)
 
 
+@pytest.mark.full
 def test_it_does_so_on_an_ip_tunnel_too(network, colod, traffic):
     """There it drops packets, after which TCP pauses."""
     net_cases.check_making_way(network.connect_by_tunnel(), colod, traffic, RATE, least=0.02)
@@ -139,6 +140,7 @@ while True: out.sendto(bytes(58), ("{PEER}", 9))"""
     assert behind < free / 5
 
 
+@pytest.mark.full
 def test_pause_observe_reload_and_off(network, colod, traffic):
     before = network.connect().host.state()
     colod.start(net(RATE, 'max_percent = 50\ndscp = { be = "CS1" }'))
@@ -366,6 +368,7 @@ def test_a_tunnel_that_be_uses_too_is_not_shaped_on_its_way_in(network, colod, t
     is_free(RATE, traffic.job(colod.spawn, "ingress", inner))
 
 
+@pytest.mark.full
 def test_a_job_in_a_namespace_of_its_own_is_shaped_and_marked_behind_a_bridge(network, colod, traffic):
     host = network.connect().host
     host.ip("link add br0 up type bridge", "addr add 198.51.100.1/24 dev br0")

@@ -69,6 +69,7 @@ def test_capacity_shrinks_with_load_grows_after_calm_and_its_forecast_survives_a
     assert 0 < after["mid_memory"] < after["batch_memory"]
 
 
+@pytest.mark.full
 def test_a_manager_registers_only_its_own_and_holds_up_an_eviction_only_so_long(colod):
     def config(manager="", group=""):
         return BASE + (

@@ -61,6 +61,7 @@ def test_requests_are_timed_as_their_client_times_them(colod, serve):
     assert colod.group("etl").keys().isdisjoint(["latency_source"])
 
 
+@pytest.mark.full
 def test_neither_a_batch_client_nor_a_call_that_the_service_makes_counts(colod, serve):
     port = serve("batch")
     colod.run("etl", SLEEP)
@@ -84,6 +85,7 @@ def test_neither_a_batch_client_nor_a_call_that_the_service_makes_counts(colod, 
     assert colod.feature("latency")["signals"]["caller"] == "waits"
 
 
+@pytest.mark.full
 def test_streams_long_polls_and_multiplexed_requests_are_left_out(colod, serve):
     ports = {name: serve(name) for name in ("stream", "poll", "multiplexed")}
     time.sleep(1)

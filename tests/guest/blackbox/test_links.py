@@ -132,7 +132,7 @@ ip link set bond0 master br0
 """
 
 
-@pytest.mark.guests("v2", full=["v1"])
+@pytest.mark.guests(full=["v2", "v1"])
 def test_a_stack_of_virtual_links_has_its_uplinks_rate_or_colod_asks_for_one(wires, service):
     with prepared(STACK, "ip link del br0; ip link del bond0 || true"):
         assert Path("/sys/class/net/mac0/speed").read_text() == "10000\n"

@@ -300,7 +300,7 @@ def test_oom_scores_stay_the_works_own_to_choose(service, units):
     assert may_choose("after")
 
 
-@pytest.mark.guests("v1", full=["v2"])
+@pytest.mark.guests(full=["v1", "v2"])
 def test_a_job_that_an_admin_froze_stays_frozen_when_its_group_goes(service):
     service.use(config("run") + 'on_starvation = "freeze"\n')
     job = service.run("etl", ["sh", "-c", "while :; do sleep 0.05; done"], "--quiet")
