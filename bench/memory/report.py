@@ -83,7 +83,6 @@ def _reach(results: Results) -> Iterator[list[object]]:
 def _twelve(results: Results) -> Iterator[list[object]]:
     yield ["Each job lasts", "Started by", "Finished", "Seconds", "Of -P5"]
     names = {"plain": "`xargs -P12 colodctl run`", "memory": "the same with `--memory`"}
-    names["served"] = "the same beside an idle service"
     for (_, length, arm), (run,) in _part(results, "twelve"):
         best = results.get(f"twelve-v2-{length}-5")
         ratio = f"{run['seconds'] / best[0]['seconds']:.2f}" if best and run["finished"] == 12 else "-"

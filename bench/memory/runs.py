@@ -34,7 +34,7 @@ def runs(trials: int = TRIALS, seconds: int = SECONDS) -> Iterator[Run]:
         yield Run("survive", guest, (arm, swap), (str(trials),), SMALL_GUEST_MIB)
     for guest, arm in product(GUESTS, ("alone", "colod", "unmanaged")):
         yield Run("throughput", guest, (arm,), (str(seconds),))
-    for length, arm in product(("20", "60"), ("5", "12", "plain", "memory", "served")):
+    for length, arm in product(("20", "60"), ("5", "12", "plain", "memory")):
         yield Run("twelve", "v2", (length, arm), (), LARGE_GUEST_MIB)
     for arm in ("alone", "colod", "unmanaged"):
         yield Run("squeeze", "v2", (arm, "swap"), ("60", "1"), LARGE_GUEST_MIB)

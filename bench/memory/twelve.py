@@ -8,18 +8,14 @@ from pathlib import Path
 
 from bench.memory.rig import daemon
 from bench.results import emit
-from tests.support.feedback_cases import following_probes
 from tests.support.memory import scripted, touch_all
 
 JOBS, MIB = 12, 286
 
 
 def trial(seconds: str, arm: str) -> None:
-    """`arm` is a number for xargs alone, "plain", "memory" for that flag, or "served" for it beside an idle service."""
+    """`arm` is a number for xargs alone, "plain", or "memory" for that flag."""
     with daemon(not arm.isdigit(), cpu="") as colod:
-        if arm == "served":
-            colod.run("web", ["sleep", "1000"])
-            following_probes(colod)
         flags = ["--memory", "300MB"] * (arm != "plain")
         prefix = [] if arm.isdigit() else colod.ctl_command("run", "--group", "etl", *flags, "--")
         # xargs would give up at the first job that is killed.

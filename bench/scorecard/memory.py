@@ -25,14 +25,13 @@ def _turns(results: Mapping[str, Results]) -> Iterator[Row]:
     found = {
         name.removeprefix("twelve-v2-"): each for part in results.values() for name, each in part.items()
     }
-    managed = [run for name in ("20-plain", "20-memory", "20-served", "60-memory") for run in found[name]]
+    managed = [run for name in ("20-plain", "20-memory", "60-memory") for run in found[name]]
     lost, unmanaged = (sum(JOBS - run["finished"] for run in each) for each in (managed, found["20-12"]))
     rival = f"{unmanaged} of {JOBS * len(found['20-12'])} (`xargs -P12`)"
     yield count("Jobs lost", lost, f"{JOBS * len(managed)} jobs", 0, rival)
     for length, arm, words, most in (
         ("20", "plain", "Time to finish, against `xargs -P5`: jobs of 20 s", 1.3),
         ("20", "memory", "The same with `--memory`", 1.1),
-        ("20", "served", "The same with `--memory`, beside an idle service", 1.1),
         ("60", "memory", "With `--memory`, and jobs of 60 s", 1.1),
     ):
         best = median(run["seconds"] for run in found[f"{length}-5"])
@@ -95,7 +94,7 @@ SECTIONS = [
         "turns",
         "Twelve jobs of which five fit in memory",
         {
-            "turns-short": _part(12, "twelve-v2-20-{}", ("12", *("5", "plain", "memory", "served") * 2)),
+            "turns-short": _part(13, "twelve-v2-20-{}", ("12", *("5", "plain", "memory") * 3)),
             "turns-long": _part(7, "twelve-v2-60-{}", ("5", "memory")),
         },
         _turns,

@@ -14,10 +14,11 @@ class TestLoop(LoopCases):
 
 
 def test_without_a_signal_the_threshold_is_fixed_and_status_says_why(colod):
-    batch = colod.start(GROUPS).run("etl", SLEEP)
-    until(lambda: "fixed, because no service is running" in colod.feature("cpu")["reason"])
+    batch = colod.start('[groups.etl]\nqos = "BE"\n').run("etl", SLEEP)
+    until(lambda: "fixed, because the config has no service group" in colod.feature("cpu")["reason"])
     assert kernel.effective_quota(batch.pid) < math.inf
 
+    colod.reload(GROUPS)
     colod.run("web", SLEEP)
     settles(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1)
     programs = programs_of(colod.process.pid)

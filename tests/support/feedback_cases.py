@@ -31,8 +31,12 @@ def start_harm(colod):
     service = colod.run("web", pinned(-1, SPIN))
     following_probes(colod)
     batch = colod.run("etl", pinned(-1, SPIN))
-    kernel.write(colod.top("web"), *(("cpu.weight", "1") if kernel.V2 else ("cpu.shares", "10")))
+    _level_weights(colod)
     return service, batch
+
+
+def _level_weights(colod):
+    kernel.write(colod.top("web"), *(("cpu.weight", "1") if kernel.V2 else ("cpu.shares", "10")))
 
 
 def in_kernel(program):
@@ -65,6 +69,17 @@ class LoopCases:
         assert first["data"]["waited_us"] > first["data"]["target_us"] == 1000
         assert len(later) < 4
         assert "made web wait" not in colod.log.read_text()
+
+    def test_batch_work_has_no_ceiling_until_a_service_starts_and_waits(self, colod):
+        colod.start('[cpu]\nidle = "off"\nthreshold_percent = 20\n' + GROUPS)
+        batch = colod.run("etl", pinned(-1, SPIN))
+        following_probes(colod)
+        settles(lambda: kernel.effective_quota(batch.pid) == math.inf, seconds=1)
+        assert colod.feature("cpu")["alarm_cuts"] == 0
+
+        colod.run("web", pinned(-1, SPIN))
+        _level_weights(colod)
+        until(lambda: kernel.effective_quota(batch.pid) == os.cpu_count() * 0.05, every=0.005)
 
     def test_a_service_that_crowds_itself_costs_batch_nothing(self, colod):
         colod.start(GROUPS)

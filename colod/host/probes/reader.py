@@ -1,4 +1,4 @@
-"""Loads the probes while there is a service to watch, and reads them."""
+"""Loads the probes while the config has a service group, and reads them."""
 
 from msgspec.structs import replace
 
@@ -10,7 +10,7 @@ from colod.host.probes.monitor import Monitor
 from colod.host.reader import AlarmFile, Reader, Request
 from colod.model.layout import GroupLayout, HostState
 
-_NO_SERVICE = "no service is running in a group"
+_NO_SERVICE = "the config has no service group"
 
 
 class ProbesReader(Reader[Probed]):
@@ -41,13 +41,11 @@ class ProbesReader(Reader[Probed]):
         return Probed(self._why_blind(monitor), True, *facts, dict(monitor.recent))
 
     def _why_blind(self, monitor: Monitor) -> str | None:
-        if not self._serving:
-            return _NO_SERVICE
         if monitor.loading:
             return "the probes are loading"
         if monitor.backend is None:
             return "no probe works on this host"
-        if not any(map(monitor.sees, self._serving)):
+        if self._serving and not any(map(monitor.sees, self._serving)):
             return "no service has a cgroup of its own under the cpu controller"
         return None
 
