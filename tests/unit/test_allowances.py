@@ -38,6 +38,7 @@ class Work:
     swapped: float = 0
     stalled: bool = False
     held_for: float = 0
+    cpu_seconds: float = 0
     end: tuple | None = None
 
 
@@ -90,6 +91,7 @@ class Host:
         uses = {
             job: JobUse(
                 cores=float(work.busy),
+                cpu_seconds=work.cpu_seconds,
                 stalled=work.stalled,
                 spread=work.spread,
                 accounts=(
@@ -136,6 +138,19 @@ def test_room_goes_first_to_a_higher_priority_then_to_the_job_nearest_its_end():
     for young in (Work(600, group="mid"), Work(600, terms=Terms(usual=Usual(5, 600 * MIB, 5)))):
         old = Work(600)
         assert Host(old, young).run() == ["done"] * 2 and young.end[1] < old.end[1]
+
+
+@pytest.mark.parametrize(("used", "first"), [(4, True), (6, True), (50, False)])
+def test_a_job_a_little_past_its_usual_time_is_near_its_end_but_not_one_far_past_it(used, first):
+    known = Terms(usual=Usual(5, 600 * MIB, 5))
+    old, young = Work(600, terms=known, cpu_seconds=1), Work(600, terms=known, cpu_seconds=used)
+    assert Host(old, young).run() == ["done"] * 2 and (young.end[1] < old.end[1]) == first
+
+
+def test_of_two_jobs_at_their_end_the_one_that_lacks_less_goes_first():
+    known = Terms(usual=Usual(5, 600 * MIB, 5))
+    old, young = (Work(600, size=size, terms=known, cpu_seconds=6) for size in (100, 400))
+    assert Host(old, young).run() == ["done"] * 2 and young.end[1] < old.end[1]
 
 
 def test_an_earlier_run_lets_slow_jobs_take_turns_too():

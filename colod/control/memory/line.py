@@ -21,6 +21,7 @@ _SMALL, _SMALL_SHARE, _ALL_SMALL_SHARE = 64 << 20, 0.02, 0.4
 _SMALL_UP_TO = 128 << 30  # on a host with more memory, those bytes grow with it
 _OWN_SLACK = 0.05
 _PAST_PEAK = 1.25
+_PAST_END = 2.0  # times its usual CPU time. Runs differ, and a job spends some while it is held.
 _IDLE_CORES, _IDLE_SECONDS = 0.01, 2.0
 _NO_TERMS = Terms()
 
@@ -108,17 +109,23 @@ class Scene(NamedTuple):
 
     def place(self, job: Job, turn: Turn) -> tuple[float, ...]:
         """Sorts the job first that has the best right to room. A later cgroup has a higher inode."""
-        group, usual = self.config.groups[job.group], self.terms.get(job, _NO_TERMS).usual
-        left = usual.cpu_seconds - self.jobs[job].cpu_seconds if usual else 0.0
+        group = self.config.groups[job.group]
         return (
             not self.is_overdue(turn),
             job not in self.promoted,
             (group.effective_priority or Priority.BATCH).rank,
             -group.evict_order,
             self._only_grows(job, turn),
-            left if left > 0 else math.inf,
+            *self._left(job, turn),
             job.cgroup.inode,
         )
+
+    def _left(self, job: Job, turn: Turn) -> tuple[float, float]:
+        """The CPU time and the memory that it has yet to take, by its earlier runs."""
+        usual, used = self.terms.get(job, _NO_TERMS).usual, self.jobs[job].cpu_seconds
+        if usual is None or used > usual.cpu_seconds * _PAST_END:
+            return math.inf, math.inf
+        return max(0.0, usual.cpu_seconds - used), max(0, usual.memory - turn.size.bytes)
 
     def _only_grows(self, job: Job, turn: Turn) -> bool:
         if peak := self.peak(job):
