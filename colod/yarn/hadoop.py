@@ -164,11 +164,18 @@ class ResourceManager:
         self._web = web
         self._urls = urls
 
-    def _call(self, path: str, shape: type[T], xml: str | None = None, root: str = "/ws/v1/cluster") -> T:
+    def _call(
+        self,
+        path: str,
+        shape: type[T],
+        xml: str | None = None,
+        root: str = "/ws/v1/cluster",
+        wrapper: str = "",
+    ) -> T:
         turns, errors = list(dict.fromkeys([self.url, *self._urls])), {}
         for url in turns:
             try:
-                reply = self._web.call(url, root + path, shape, xml)
+                reply = self._web.call(url, root + path, shape, xml, wrapper)
             except ColodError as error:
                 errors[url] = error
                 # One redirect may lead to an address that the site does not list, but never away from HTTPS.
@@ -193,7 +200,7 @@ class ResourceManager:
     def scheduler(self) -> tuple[str, Size | None]:
         """Its name in lower case, and from Hadoop 3.4 its minimum allocation."""
         try:
-            overview = self._call("/scheduler-overview", _Overview)
+            overview = self._call("/scheduler-overview", _Overview, wrapper="scheduler")
         except NotFoundError:
             return self._call("/scheduler", _SchedulerReply).scheduler.scheduler_info.type.lower(), None
         return overview.scheduler_type.lower(), overview.minimum_allocation.size
@@ -239,7 +246,7 @@ class ResourceManager:
     def started(self, container: str) -> int | None:
         """When it was allocated, in milliseconds. None if it has been taken back; 0 if ACLs hide it."""
         try:
-            reply = self._call(f"{attempt_of(container)}/containers/{container}", _Held)
+            reply = self._call(f"{attempt_of(container)}/containers/{container}", _Held, wrapper="container")
         except NotFoundError:
             return None
         except ForbiddenError:

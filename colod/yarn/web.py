@@ -78,15 +78,20 @@ class Web:
         system = ssl.get_default_verify_paths()
         return self._settings.ca_file or system.cafile or system.capath or True
 
-    def call(self, base: str, path: str, shape: type[T], xml: str | None = None) -> T:
-        """Posts the XML, if there is any. Whatever goes wrong is a ColodError that names the server."""
+    def call(self, base: str, path: str, shape: type[T], xml: str | None = None, wrapper: str = "") -> T:
+        """Posts the XML, if there is any. Whatever goes wrong is a ColodError that names the server.
+
+        From version 3.5, Hadoop puts some replies under a key, the `wrapper`.
+        """
         reply = self._request(base, path, xml)
         if reply.status == 401 and "negotiate" in reply.headers.get("WWW-Authenticate", "").lower():
             self._sessions[base].cookies.clear()
             reply = self._request(base, path, xml, self._kerberos.token(urlsplit(base).hostname or ""))
         _raise_unless_ok(base, reply)
         try:
-            return msgspec.json.decode(reply.body, type=shape, strict=False)  # some routes quote numbers
+            parts = msgspec.json.decode(reply.body, type=dict[str, msgspec.Raw]) if wrapper else {}
+            body = parts.get(wrapper, reply.body)
+            return msgspec.json.decode(body, type=shape, strict=False)  # some routes quote numbers
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             if re.match(rb"This is standby RM|Can not find any active RM|There is no active RM", reply.body):
                 raise StandbyError(f"{base} is on standby") from None

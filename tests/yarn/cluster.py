@@ -72,7 +72,7 @@ class Cluster:
             twin.unlink()
         (self.folder / "hosts").write_text(f"127.0.0.1 localhost {socket.gethostname()}\n")
         self.jvm = f"{JVM} -Djdk.net.hosts.file={self.folder}/hosts"
-        self.java_home = str(java_home())
+        self.java_home = str(java_home(version))
         self.core = {"fs.defaultFS": "file:///", "hadoop.tmp.dir": f"{self.folder}/tmp"}
         self.yarn = {
             "yarn.resourcemanager.hostname": "localhost",

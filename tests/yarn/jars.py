@@ -12,8 +12,8 @@ from tests.lab.cache import cached
 from tests.lab.guests import current
 
 POM, SQUARES, SUMS = (Path(__file__).with_name(name) for name in ("pom.xml", "Squares.java", "Sums.java"))
-COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-HADOOP, SPARK = "3.4.1", "pyspark==3.5.7"
+COPY = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
+HADOOP, SPARK = "3.5.0", "pyspark==4.3.0"
 # Half of Spark's size, and no part of a job that uses only its core.
 _UNUSED = (
     r"rocksdb|hive|kubernetes|mesos|breeze|spire|arrow|orc-|parquet|derby|datanucleus|scala-compiler|mllib"
@@ -26,9 +26,9 @@ def _run(*command, **options):
     assert done.returncode == 0, f"{command[0]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}"
 
 
-def _compile(source, target):
+def _compile(source, target, java):
     lib, classes = target / "lib", target / "classes"
-    _run("javac", "-proc:none", "-cp", f"{lib}/*", "-d", classes, source)
+    _run(java / "bin/javac", "-proc:none", "-cp", f"{lib}/*", "-d", classes, source)
     _run("jar", "--create", "--file", lib / f"{source.stem.lower()}.jar", "-C", classes, ".")
 
 
@@ -37,7 +37,7 @@ def _build_hadoop(version, target):
     options = ("--batch-mode", "--quiet", "-DincludeScope=runtime", f"-DoutputDirectory={target}/lib")
     environment = {"MAVEN_OPTS": "-XX:TieredStopAtLevel=1", **os.environ}
     _run("mvn", *options, f"-Dhadoop.version={version}", COPY, cwd=target, env=environment)
-    _compile(SQUARES, target)
+    _compile(SQUARES, target, java_home(version))
 
 
 def _build_spark(target):
@@ -49,10 +49,12 @@ def _build_spark(target):
     for jar in (target / "lib").iterdir():
         if re.search(_UNUSED, jar.name):
             jar.unlink()
-    _compile(SUMS, target)
+    _compile(SUMS, target, java_home())
 
 
-def java_home():
+def java_home(hadoop=HADOOP):
+    if hadoop != HADOOP:  # the older ones need a security API that Java 23 has dropped
+        return Path("/usr/lib/jvm/default-java")
     return _IN_GUEST / "java" if current() else Path(shutil.which("java")).resolve().parents[1]
 
 

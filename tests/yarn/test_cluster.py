@@ -11,6 +11,7 @@ import pytest
 from tests.support import kernel
 from tests.yarn.cluster import KEPT, MINIMUM, OWN_SIZE, UID
 from tests.yarn.host import MAX_MB, VCORES
+from tests.yarn.jars import HADOOP
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -32,6 +33,7 @@ def container(cluster, name, environment=()):
     return application, pid, file.with_suffix(".cgroup").read_text()
 
 
+@pytest.mark.parametrize("hadoop", [HADOOP, pytest.param("3.4.1", marks=pytest.mark.full)])
 def test_the_node_follows_the_load_and_a_job_survives_three_evictions(cluster):
     cluster.yarn["yarn.nodemanager.resource.memory-mb"] = KEPT[0]
     host = start(cluster)

@@ -167,7 +167,7 @@ def test_the_bridge_logs_in_over_https_and_follows_a_failover(cluster):
 
     # Told only of the standby, it follows the redirect.
     host.configure_bridge(f'{trusted}resourcemanagers = ["https://localhost:8100"]')
-    assert "https://localhost:8200 (Hadoop 3.4.1) lets this user resize" in host.run("check").stdout
+    assert "https://localhost:8200 (Hadoop 3.5.0) lets this user resize" in host.run("check").stdout
 
     host.configure_bridge(trusted)
     host.start_bridge()
