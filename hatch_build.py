@@ -8,7 +8,8 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 # The objects hold no machine code, so one wheel serves every little-endian, 64-bit host.
-FLAGS = ["-target", "bpfel", "-mcpu=v2", "-O2", "-g", "-nostdinc", "-Wall", "-fdebug-compilation-dir=."]
+FLAGS = ["-target", "bpfel", "-mcpu=v2", "-std=gnu23", "-O2", "-g", "-nostdinc", "-Wall"]
+FLAGS += ["-fdebug-compilation-dir=."]
 
 
 class CompileBpf(BuildHookInterface):

@@ -13,7 +13,7 @@ from packages.libraries import GLIBC_MINOR
 from packages.programs import PROJECT
 from packages.tree import DESCRIPTION, Platform, maintainer, script, write
 
-_MINORS = range(10, 15)
+_MINORS = range(10, 16)
 PLATFORM = Platform("/usr/bin/python3", tuple(f"3.{minor}" for minor in _MINORS), "vendor-completions")
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _SCRIPTS = {

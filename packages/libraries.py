@@ -31,7 +31,7 @@ def needed(python: str, extra: str = "") -> set[str]:
         except metadata.PackageNotFoundError:  # only another Python needs it
             found.add(name)
             continue
-        fits = f"{python}.99" in SpecifierSet(distribution.metadata["Requires-Python"] or "")
+        fits = f"{python}.99" in SpecifierSet(distribution.metadata.get("Requires-Python", ""))
         found.add(f"{name}=={distribution.version}" if fits else name)
         facts = {"extra": extra, "python_version": python, "python_full_version": f"{python}.0"}
         for each in map(Requirement, distribution.requires or ()):

@@ -23,7 +23,7 @@ def copyright_text(site: Path) -> str:
         files = sorted(file for file in library.files or () if _LICENCE_FILE.match(file.name))
         if not files:
             raise BuildError(f"{library.name} comes without the text of its licence, so it cannot be bundled")
-        licence = library.metadata["License-Expression"] or library.metadata["License"] or "see below"
+        licence = library.metadata.get("License-Expression") or library.metadata.get("License") or "see below"
         parts.append(f"{'=' * 79}\n{library.name} {library.version}\nLicence: {licence.splitlines()[0]}")
         parts += [f"--- {file.name}\n\n{file.locate().read_text(errors='replace').strip()}" for file in files]
     return "\n\n".join(parts) + "\n"

@@ -39,7 +39,8 @@ def settings(place: str, arm: str) -> Static | None:
 def _compile() -> None:
     PROGRAMS.mkdir(parents=True, exist_ok=True)
     for source in Path(__file__).parent.glob("*.c"):
-        subprocess.run(["gcc", "-O2", "-static", "-o", PROGRAMS / source.stem, source, "-lm"], check=True)
+        command = ["gcc", "-std=gnu23", "-O2", "-static", "-o", PROGRAMS / source.stem, source, "-lm"]
+        subprocess.run(command, check=True)
 
 
 def _in_guest(arm: str, static: Static | None, number: int, seconds: int) -> Day:

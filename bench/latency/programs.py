@@ -18,10 +18,9 @@ def build() -> None:
     BUILT.mkdir(parents=True, exist_ok=True)
     for source in Path(__file__).parent.glob("*.c"):
         libraries = ["-lssl", "-lcrypto", "-lm", "-ldl", "-pthread"]
-        subprocess.run(
-            ["gcc", "-O2", "-o", BUILT / f"latency-{source.stem}", source, "-Wl,--as-needed", *libraries],
-            check=True,
-        )
+        # C23, by the name that Debian 12's own compiler knows too, since the demo has to run there.
+        gcc = ["gcc", "-std=gnu2x", "-O2", "-o", BUILT / f"latency-{source.stem}"]
+        subprocess.run([*gcc, source, "-Wl,--as-needed", *libraries], check=True)
 
 
 class Server(NamedTuple):

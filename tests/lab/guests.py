@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 NAME_PARAMETER = "colod_lab_guest"
+_ADDED = "/opt/python/bin/python3"  # from conda-forge
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,15 @@ class System:
     python_version: str
     python: str = "/usr/bin/python3"
 
+    @property
+    def added_python(self) -> bool:
+        return self.python == _ADDED
+
 
 DEBIAN_12, DEBIAN_13 = System("bookworm", "3.11"), System("trixie", "3.13")
 # With the oldest Python and libbpf that colod supports, which are newer than its own.
-DEBIAN_11 = System("bullseye", "3.10", "/opt/python/bin/python3")
+DEBIAN_11 = System("bullseye", "3.10", _ADDED)
+NEWEST = System("trixie", "3.15", _ADDED)
 OWN_KERNEL = "own"  # built with core scheduling and real-time groups, which Debian's lack
 
 
@@ -74,7 +80,7 @@ GUESTS = {
         Guest("v2-own", "v2", kernel=OWN_KERNEL, threads=2),
         Guest("v1-own", "v1", kernel=OWN_KERNEL),
         Guest("debian13", "v2", kernel="6.12", system=DEBIAN_13),
-        Guest("debian13-7", "v2", kernel="backport", system=DEBIAN_13),
+        Guest("debian13-7", "v2", kernel="backport", system=NEWEST),
         Guest("old", "v2", kernel="5.10", system=DEBIAN_11),
     )
 }

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.lab import LabError
 from tests.lab.cache import cached
-from tests.lab.guests import DEBIAN_11, DEBIAN_13, System
+from tests.lab.guests import DEBIAN_11, System
 from tests.lab.tools import call, make_filesystem
 
 RECIPE = Path(__file__).with_name("recipe")
@@ -49,7 +49,9 @@ def _build(system: System, target: Path) -> None:
     lists = (RECIPE / "packages", RECIPE / system.suite / "packages")
     packages = [name for file in lists for name in shlex.split(file.read_text(), comments=True)]
     if system is DEBIAN_11:
-        _fetch_oldest(recipe)
+        _fetch_libbpf(recipe)
+    if system.added_python:
+        _fetch_python(system.python_version, recipe)
     call(
         *ISOLATED,
         "env",
@@ -75,16 +77,17 @@ def _build(system: System, target: Path) -> None:
     shutil.rmtree(recipe)
 
 
-def _fetch_oldest(recipe: Path) -> None:
+def _fetch_libbpf(recipe: Path) -> None:
     call("curl", "--fail", "--silent", "--show-error", "--output", recipe / "libbpf.tar.gz", LIBBPF)
     if hashlib.sha256((recipe / "libbpf.tar.gz").read_bytes()).hexdigest() != LIBBPF_SHA256:
         raise LabError(f"{LIBBPF} is not the file that was expected")
+
+
+def _fetch_python(version: str, recipe: Path) -> None:
     if not shutil.which("micromamba"):
-        raise LabError("the old guest gets its Python from conda-forge, so it needs micromamba")
+        raise LabError("this guest gets its Python from conda-forge, so it needs micromamba")
     options = ["--quiet", "--yes", "--always-copy", "--override-channels", "--channel=conda-forge"]
-    call(
-        "micromamba", "create", *options, "--prefix", recipe / "python", f"python={DEBIAN_11.python_version}"
-    )
+    call("micromamba", "create", *options, "--prefix", recipe / "python", f"python={version}")
 
 
 def _copy_python(system: System, tree: Path, target: Path) -> None:
@@ -104,5 +107,5 @@ def debian_sources(system: System) -> list[str]:
     mirror, suite = (mirrors[0] if mirrors else "http://deb.debian.org/debian").rstrip("/"), system.suite
     places = [f"{mirror} {suite}"]
     places += [f"{mirror}-security {suite}-security"] * (system is not DEBIAN_11)
-    places += [f"{mirror} {suite}-backports"] * (system is DEBIAN_13)
+    places += [f"{mirror} {suite}-backports"] * (system.suite == "trixie")
     return [f"deb [signed-by={KEYRING}] {place} main" for place in places]

@@ -34,9 +34,10 @@ def _build(target: Path) -> None:
     call("tar", "-xf", sources[0], "-C", tree, "--strip-components=1")
     wanted = [f"CONFIG_{name}=y" for name in OPTIONS.split()]
     (tree / "wanted").write_text("\n".join([*wanted, ""]))
-    call("make", "-C", tree, "KCONFIG_ALLCONFIG=wanted", "allnoconfig")
+    make = ("make", "-C", tree, "CC=/usr/bin/gcc", "HOSTCC=/usr/bin/gcc")  # Debian's compiler, for its source
+    call(*make, "KCONFIG_ALLCONFIG=wanted", "allnoconfig")
     if missing := set(wanted) - set((tree / ".config").read_text().split()):
         raise LabError(f"the kernel's config did not take {', '.join(sorted(missing))}")
-    call("setpriv", "--pdeathsig=KILL", "make", "-C", tree, f"-j{os.cpu_count()}", "vmlinux")
+    call("setpriv", "--pdeathsig=KILL", *make, f"-j{os.cpu_count()}", "vmlinux")
     (tree / "vmlinux").rename(target / "vmlinux")
     shutil.rmtree(tree)

@@ -1,13 +1,10 @@
 """The two drives that carry colod into a guest: the checkout, and the libraries that it needs."""
 
-import marshal
 import shutil
-import sys
 import sysconfig
 import tempfile
 from importlib import metadata
 from pathlib import Path
-from types import CodeType
 
 import tomli
 
@@ -25,7 +22,6 @@ DRIVE_SIZE = 2 << 30
 # Guests have little memory and no power cuts, so these filesystems go without a journal.
 _UNUSED_BY_JAVA = shutil.ignore_patterns("jmods", "man", "docs", "legal", "src.zip", "libatk*")
 FILESYSTEM_OPTIONS = ("-O", "^has_journal", "-N", "32768")
-PYC_HEADER_SIZE = 16
 
 
 def venv_drive(system: System) -> Path:
@@ -80,7 +76,6 @@ def write_checkout_drive(image: str, job: str, system: System, more: dict[str, P
         tree = Path(directory) / "checkout"
         _copy(CHECKOUT, _working_files(Path(directory) / "git"), tree)
         _compile(tree, system)
-        _reuse_rewritten_tests(tree)
         _write_commands(tree / ".lab/bin")
         for name, folder in more.items():
             shutil.copytree(folder, tree / ".lab" / name, ignore=_UNUSED_BY_JAVA)
@@ -115,21 +110,3 @@ def _write_commands(directory: Path) -> None:
         script = f"import sys\nfrom {module} import {function}\nsys.exit({function}())\n"
         (directory / name).write_text(f"#!{GUEST_VENV}/bin/python\n{script}")
         (directory / name).chmod(0o755)
-
-
-def _reuse_rewritten_tests(tree: Path) -> None:
-    """Ship the bytecode that pytest made while it collected here, so that no guest rewrites assertions."""
-    for compiled in CHECKOUT.glob(f"tests/**/__pycache__/*.{sys.implementation.cache_tag}-pytest-*.pyc"):
-        relative = compiled.relative_to(CHECKOUT)
-        source = relative.parents[1] / f"{compiled.name.partition('.')[0]}.py"
-        if (tree / relative).parent.is_dir():
-            data = compiled.read_bytes()
-            code = _moved(marshal.loads(data[PYC_HEADER_SIZE:]), str(GUEST_CHECKOUT / source))
-            (tree / relative).write_bytes(data[:PYC_HEADER_SIZE] + marshal.dumps(code))
-
-
-def _moved(code: CodeType, filename: str) -> CodeType:
-    constants = tuple(
-        _moved(each, filename) if isinstance(each, CodeType) else each for each in code.co_consts
-    )
-    return code.replace(co_filename=filename, co_consts=constants)
