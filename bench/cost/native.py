@@ -59,12 +59,14 @@ def steady(scene: Scene, seconds: int) -> Result:
         before = colod.feature("cpu")["alarm_cuts"]
         used = meter.percent(pid, seconds)
         peak, cuts = meter.megabytes(pid, "VmHWM"), colod.feature("cpu")["alarm_cuts"] - before
+        resident = meter.megabytes(pid)
         runs = [_took(lambda: colod.ctl("run", "--group", "g0", "--", "true", check=True)) for _ in range(5)]
         return {
             "groups": scene.groups,
             "processes": scene.processes,
             "percent of a core": used,
             "cuts": cuts,
+            "MB": resident,
             "peak MB": peak,
             "kernel maps MB": meter.map_megabytes(pid),
             "first start s": start,

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
-from pyroute2 import IPRoute
+from pyroute2.iproute import IPRoute
 
 from tests.support import kernel
 from tests.support.network import PEER, NetColod, Network

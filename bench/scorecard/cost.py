@@ -19,6 +19,7 @@ def _at_rest(results: Mapping[str, Any]) -> Iterator[Row]:
         found = results[f"cost-{name}"]
         figure = f"CPU at {found['groups']} groups and {found['processes']:,} processes, of one core"
         yield row(figure, "{:.2f}%", [found["percent of a core"]], ("at most", percent))
+        yield row("Its memory", "{:.1f} MB", [found["MB"]])
         yield row("Its peak of memory", "{:.1f} MB", [found["peak MB"]], ("at most", megabytes))
     yield row(
         "The start of `colodctl run`, at 50 groups", "{:.0f} ms", [results["cost-small"]["colodctl run ms"]]

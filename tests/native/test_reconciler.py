@@ -109,3 +109,10 @@ def test_a_cgroup_that_someone_removed_comes_back_with_its_limit(passes):
         if (folder := mount / own.path[1:]).exists():
             folder.rmdir()
     assert passes.make()["etl"].own.inode != own.inode and kernel.quota(own.path) == 0.5
+
+
+def test_a_new_layout_shares_the_groups_that_did_not_change(passes):
+    before = passes.make(ETL + WEB)
+    passes.start_job("etl")
+    after = passes.make()
+    assert after["web"] is before["web"] and len(after["etl"].jobs) == 1

@@ -11,7 +11,7 @@ import sys
 import time
 from pathlib import Path
 
-from pyroute2 import AsyncIPRoute
+from pyroute2.iproute import AsyncIPRoute
 
 from colod.apply.journal import Journal
 from colod.apply.net import hooks

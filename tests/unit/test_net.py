@@ -1,5 +1,8 @@
 """The network's config, plan and controller, and the readers of /proc/net."""
 
+import subprocess
+import sys
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -179,3 +182,9 @@ def test_a_virtual_link_has_the_speed_of_the_cards_under_it_or_none(devices, und
 def test_a_shaper_on_a_card_slows_only_what_it_sends():
     uplinks = Uplinks({1: Device("eth0", limit=GBIT // 50)}, REPORTED.get)
     assert [uplinks.speed(1, sending) for sending in (True, False)] == [GBIT // 50, GBIT]
+
+
+def test_only_the_routing_part_of_pyroute2_is_loaded():
+    code = "import sys, colod.apply.net.hooks; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "pyroute2.iproute" in loaded and "pyroute2.ndb" not in loaded

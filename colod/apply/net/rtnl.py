@@ -1,14 +1,22 @@
 """The netlink socket for links and traffic control. Importing this loads pyroute2, which is large."""
 
 import errno
+import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pyroute2 import IPRoute, NetlinkError
-
 from colod.errors import ColodError
+
+# The package's `__init__` only gathers names, and loads 6 MB of other protocols for them. This skips it.
+if "pyroute2" not in sys.modules and (_package := importlib.util.find_spec("pyroute2")):
+    sys.modules["pyroute2"] = importlib.util.module_from_spec(_package)
+
+import pyroute2.config.log  # noqa: F401  It keeps pyroute2's own messages out of the log.
+from pyroute2.iproute import IPRoute
+from pyroute2.netlink.exceptions import NetlinkError
 
 _REMEDIES = {
     errno.EPERM: "colod needs CAP_NET_ADMIN",

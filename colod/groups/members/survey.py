@@ -68,6 +68,7 @@ class Surveyor:
         self._occupancy = Occupancy()
         self._aliases: dict[str, str] = {}
         self._aliases_due = 0.0
+        self._last: dict[str, GroupLayout] = {}
 
     def survey(self, config: Config) -> Layout:
         driver = self._driver
@@ -115,7 +116,7 @@ class Surveyor:
                 if driver.name == "systemd"
                 else []
             )
-            groups[name] = GroupLayout(
+            found = GroupLayout(
                 name,
                 group.qos,
                 group.effective_priority,
@@ -129,6 +130,9 @@ class Surveyor:
                 tuple(claims.misplaced[name]),
                 manager=tuple(_manager_units(group, running, claimed)),
             )
+            # Past readings keep their layouts, which this way share all that has not changed.
+            groups[name] = self._last[name] if self._last.get(name) == found else found
+        self._last = groups
         classes = {home.be for home in homes.values()}
         be, ls = (self._seen(driver.top(be)) if be in classes else None for be in (True, False))
         return Layout(be, ls, groups)

@@ -100,7 +100,7 @@ class Tripwire:
         setattr(owner, name, call)
 
     def _watch_effects(self):
-        from pyroute2 import AsyncIPRoute
+        from pyroute2.iproute import AsyncIPRoute
 
         from colod.apply.journal import Journal
         from colod.apply.net import tc
