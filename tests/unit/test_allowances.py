@@ -134,6 +134,13 @@ def test_jobs_that_just_fit_together_are_held_only_briefly():
     assert Host(*slow).run() == ["done"] * 2 and max(work.held_for for work in slow) < 30
 
 
+@pytest.mark.parametrize("terms", [Terms(memory=160 * MIB), Terms(usual=Usual(5, 160 * MIB, 5))])
+def test_jobs_of_a_known_size_that_fit_together_grow_at_full_speed(terms):
+    alone, works = Work(160, 200, terms=terms), [Work(160, 200, terms=terms) for _ in range(5)]
+    assert Host(alone).run() + Host(*works).run() == ["done"] * 6
+    assert [work.end for work in works] == [alone.end] * 5
+
+
 def test_room_goes_first_to_a_higher_priority_then_to_the_job_nearest_its_end():
     for young in (Work(600, group="mid"), Work(600, terms=Terms(usual=Usual(5, 600 * MIB, 5)))):
         old = Work(600)

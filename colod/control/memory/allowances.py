@@ -133,8 +133,10 @@ def _with_room(job: Job, turn: Turn, room: float, sharing: int, scene: Scene) ->
     if turn.stage is Stage.RELEASED or room - turn.owed > scene.use.share(AMPLE_PERCENT):
         return _thawed(replace(turn, base=turn.fixed, allowance=None))
     if room > turn.owed + slack:
-        allowance = turn.fixed + turn.owed + max(slack, (room - turn.owed) / sharing)
-        return _thawed(replace(turn, base=turn.fixed, allowance=allowance))
+        # What it is known to need counts against the jobs behind it, so it does not have to share that.
+        free, lacks = room - turn.owed, (scene.peak(job) or 0) - turn.size.bytes
+        more = max(slack, free / sharing, min(free, lacks + slack))
+        return _thawed(replace(turn, base=turn.fixed, allowance=turn.fixed + turn.owed + more))
     if job in scene.exempt:
         once = turn.fixed + turn.owed + scene.band / 2 if turn.held_since is not None else turn.base + slack
         return _thawed(replace(turn, allowance=max(turn.allowance or 0.0, once)))

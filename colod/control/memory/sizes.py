@@ -10,7 +10,7 @@ _STEP, _OWN_STEP, _LEAST_STEP = 0.0025, 0.02, 1 << 20
 # A job has stopped growing after twice its longest pause so far, within these seconds.
 _LEAST_PAUSE, _LONGEST_PAUSE = 0.6, 10.0
 _RATE_HALF_LIFE = 2.0
-# With nothing known of it, a job is expected to take at most this many times its size again.
+# A job is expected to take at most this many times again what it holds beyond its known peak, or in all without one.
 _MOST_GROWTH = 2.0
 
 
@@ -44,6 +44,5 @@ def follow(before: Size, size: int, usable: int, now: float, seconds: float, hel
 
 def claim(size: Size, peak: int | None, seconds: float) -> float:
     """The rest of its `peak`, if that is known and still ahead; else what it would take in `seconds`."""
-    if peak and size.bytes < peak:
-        return peak - size.bytes
-    return min(size.bytes * _MOST_GROWTH, size.rate * seconds)
+    unexpected = size.bytes - (peak or 0)
+    return -unexpected if unexpected < 0 else min(unexpected * _MOST_GROWTH, size.rate * seconds)
