@@ -174,6 +174,7 @@ def test_reservations_hold_through_hotplug_and_reload_and_leave_no_trace(colod, 
     assert json.loads((colod.folder / "state/placement.json").read_text())["groups"]["db"]["cpus"] == [2, 3]
 
 
+@pytest.mark.full
 @pytest.mark.guests("v1", full=["v2"])
 def test_without_systemd_a_placement_and_the_originals_outlive_a_kill(colod, as_it_was):
     pinned = colod.spawn(["taskset", "-c", "0", *SLEEP]).pid

@@ -29,6 +29,7 @@ def low(pid):
     return int(kernel.read(kernel.cgroup_of(pid), "memory.low")) / MIB
 
 
+@pytest.mark.full
 @pytest.mark.guests("debian13", full=["v2", "v2-6.12", "debian13-7"])
 def test_cache_that_a_service_keeps_reading_is_protected_and_what_it_only_wrote_is_not(colod):
     colod.start(GROUPS + '[groups.log]\nqos = "LS"\n[io]\nenabled = false\n')

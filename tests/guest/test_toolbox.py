@@ -41,6 +41,7 @@ def crash():
     systemctl("stop", "colod")
 
 
+@pytest.mark.full
 @pytest.mark.guests("debian13", full=["v2", "hybrid", "old", "debian13-7"])
 def test_the_example_program_counts_each_groups_commands(objects):
     shutil.copy(objects / "commands.o", "/etc/colod")

@@ -24,6 +24,7 @@ def pausable(service):
     service.post("resume")
 
 
+@pytest.mark.full
 @pytest.mark.guests("v2", full=["v1", "v2-6.12"])
 def test_batch_threads_get_their_pinning_back_with_their_cpus(pausable):
     service = pausable.use(fixed(60, 'policy = "cpuset"\n') + ETL)

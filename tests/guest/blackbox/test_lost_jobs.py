@@ -118,7 +118,7 @@ def test_a_running_unit_survives_becoming_be_and_is_evicted_by_the_usual_steps_i
         assert not kernel.alive(main) and memory.oom_kills() == kills
 
 
-@pytest.mark.guests("v2", "v1")
+@pytest.mark.guests("v2", full=["v1"])
 def test_a_limit_covers_swap_and_the_kernels_kill_is_on_record(service, guest):
     service.use(f'{ETL}memory_limit = "32MiB"\n')
     with memory.swap(guest.spare_drive):
