@@ -95,6 +95,20 @@ def test_eviction_runs_from_the_high_mark_down_to_the_low_one():
 
 
 @pytest.mark.parametrize(
+    ("available", "kills", "evicts"),
+    [
+        ((0, 45, 63, 70), (7, 8, 8, 8), [True, False, False, False]),
+        ((0, 45, 45, 45), (7, 8, 8, 8), [True, False, False, True]),
+        ((45, 20, 20, 20), (7, 8, 9, 10), [True] * 4),
+    ],
+    ids=["it-was-enough", "it-was-not", "critical"],
+)
+def test_the_memory_of_what_the_kernel_killed_is_awaited_unless_it_is_critical(available, kills, evicts):
+    samples = (MemoryUse(n, 1000, available[n], oom_kills=kills[n]) for n in range(4))
+    assert list(map(bool, follow(samples))) == evicts
+
+
+@pytest.mark.parametrize(
     ("available", "asked"),
     [((200, 150), True), ((200, 190), False), ((900, 500), False), ((150, 150), False)],
 )

@@ -18,6 +18,8 @@ from colod.text import size_text
 # A stall names no amount. An eviction that frees less than this would not be noticed.
 _STALL_PERCENT = 4.0
 _GAP_SECONDS, _LEAST_SECONDS = 2.0, 0.2
+# The memory of a process that the kernel has killed may take this long to show as available.
+_RETURN_SECONDS = 2.0
 # Of the reserve. From a half on, the services' cache is no longer counted as theirs, and soon goes.
 _OVERRUN_SHARE = 0.4
 # Work that is over a new `memory_limit` may stay, until it grows by this much more.
@@ -75,6 +77,8 @@ class Watch(msgspec.Struct, frozen=True):
     harmed_at: float = -math.inf
     last: tuple[float, int] = (-math.inf, 0)  # the last sample's time, and what all but BE held
     growth: float = 0.0  # of that, in bytes a second
+    oom_kills: int | None = None
+    killed_at: float = -math.inf  # when their count last rose
 
 
 def used_percent(usable: int, available: int) -> float:
@@ -83,7 +87,13 @@ def used_percent(usable: int, available: int) -> float:
 
 def watch(before: Watch, config: Config, sample: MemoryUse) -> Watch:
     marks, now, used = config.evict, sample.time, used_percent(sample.usable, sample.available)
-    over = used >= marks.high_percent or (before.over and used > marks.low_percent)
+    if (kills := sample.oom_kills) != before.oom_kills:
+        rose = before.oom_kills is not None and (kills or 0) > before.oom_kills
+        before = replace(before, oom_kills=kills, killed_at=now if rose else before.killed_at)
+    if now - before.killed_at < _RETURN_SECONDS:
+        over = used >= marks.critical_percent
+    else:
+        over = used >= marks.high_percent or (before.over and used > marks.low_percent)
     if now > before.last[0]:
         others, seconds = sample.usable - sample.available - sample.be_fixed, now - before.last[0]
         growth = max((others - before.last[1]) / max(seconds, _LEAST_SECONDS), before.growth * 0.5**seconds)
