@@ -162,7 +162,7 @@ paths:
                 wait:
                   type: boolean
                   description: The caller understands a reply with waiting or retry. Otherwise a full group is an error.
-                since: { type: [number, "null"], description: From the last reply that had waiting. }
+                since: { type: [number, "null"], description: "From the last reply that had waiting. With it, the reply may take up to 6 s." }
                 attempt: { type: [integer, "null"], minimum: 1, description: The caller has a parent that retries. }
                 held: { type: [integer, "null"], minimum: 1, description: The bytes that the lost attempt held. }
               if: { required: [pid], properties: { pid: { type: integer } } }

@@ -1,6 +1,6 @@
 """What a route's handler is given."""
 
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -41,6 +41,12 @@ class Stream(NamedTuple):
     """A reply without an end, sent as one line of JSON for each item."""
 
     items: AsyncGenerator[Any, None]
+
+
+class Delayed(NamedTuple):
+    """A reply that waits for something, while its route goes on to other requests."""
+
+    reply: Callable[[], Awaitable[Any]]
 
 
 class Document(NamedTuple):

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl
 import structlog
 
 from colod.api.exchange import Exchange, RefusedError, refusal, spelled
-from colod.api.messages import Peer, Request, Route, Stream
+from colod.api.messages import Delayed, Peer, Request, Route, Stream
 from colod.api.pacing import Allowance
 from colod.api.pools import ConnectionLimit, Pool, Rank
 from colod.errors import ColodError, DeniedError
@@ -142,6 +142,8 @@ class Server:
                 reply = route.handle(Request(peer, dict(parse_qsl(query)), body, pool.allowance.charge))
                 if isinstance(reply, Future):
                     reply = await asyncio.wrap_future(reply)
+            if isinstance(reply, Delayed):
+                reply = await reply.reply()
             if not isinstance(reply, Stream):
                 return spelled(reply)
             if not pool.streams.take(peer.uid):

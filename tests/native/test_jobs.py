@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +65,25 @@ def test_jobs_wait_for_a_place_in_order_and_outlast_a_restart(colod):
     assert [job.wait(30) for job in waiting.values()] == [0] * 3
     assert order.read_text().split() == list("acd")
     until(lambda: [row["name"] for row in rows(colod, "ended")][-3:] == list("acd"))
+
+
+def test_a_job_at_the_front_sleeps_until_it_may_start(colod):
+    def wakes():
+        return int(re.search(r"\nvoluntary_ctxt_switches:\s+(\d+)", status.read_text())[1])
+
+    colod.start(GROUPS + "max_jobs = 1\n")
+    first = run(colod, SLEEP)
+    until(lambda: rows(colod, "running"))
+    cancelled = run(colod, ["true"])
+    assert "waiting" in cancelled.stderr.readline()
+    second = run(colod, ["true"])
+    assert "behind 1 other job" in second.stderr.readline()
+    status = Path(f"/proc/{second.pid}/status")
+    before = wakes()
+    holds(lambda: wakes() - before < 6, seconds=2)
+    cancelled.send_signal(signal.SIGINT)
+    colod.end(first)
+    assert second.wait(2) == 0  # colod would reply after five seconds in any case
 
 
 def test_a_job_does_not_wait_for_its_own_place(colod):

@@ -1,5 +1,6 @@
 """The socket's server with routes of the test's own: how it shares itself out, and what it makes of any bytes."""
 
+import asyncio
 import json
 import select
 import shutil
@@ -16,7 +17,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from colod.api import pools, server
-from colod.api.messages import Document, Route, Stream
+from colod.api.messages import Delayed, Document, Route, Stream
 from colod.api.pools import Rank
 from colod.ctl.client import call
 from colod.errors import ColodError, DeniedError
@@ -44,6 +45,7 @@ class Served:
             Route("GET", "/unspellable", lambda _: "\udcff"),
             Route("GET", "/stream", lambda _: Stream(self._lines())),
             Route("GET", "/later", self._later),
+            Route("GET", "/delayed", lambda asked: Delayed(lambda: asyncio.wrap_future(self._later(asked)))),
             Route("GET", "/costly", self._cost),
         ]
         server.Server(path, routes, lambda uid: Rank.MANAGER if uid == MANAGER else Rank.OTHER).start()
@@ -104,6 +106,14 @@ def test_strangers_wait_for_what_they_have_cost_and_root_does_not(served):
         assert [ask(served.path, request("GET", "/costly"), uid)[0] for uid in (0, MANAGER)] == [200, 200]
         assert reply(stranger)[0] == 200
     assert served.costly == [STRANGER, 0, MANAGER, STRANGER + 1]
+
+
+def test_a_delayed_reply_does_not_hold_up_its_route(served):
+    with crowd(served.path, [STRANGER] * 2, request("GET", "/delayed")) as clients:
+        until(lambda: len(served.futures) == 2)
+        for future in served.futures:
+            future.set_result({})
+        assert [reply(each)[0] for each in clients] == [200, 200]
 
 
 def test_users_take_turns_and_one_request_of_a_rank_waits_in_another_thread(served):

@@ -8,13 +8,13 @@ from typing import Annotated, Any
 
 import msgspec
 
-from colod.api.messages import Request
+from colod.api.messages import Delayed, Request
 from colod.config import Qos, keys
 from colod.config.groups import MAX_RETRIES
 from colod.config.quantities import AmbiguousError, memory_amount
 from colod.control.jobs.admission import HINT_SHARE, Ticket, never_fits
 from colod.core.engine import View
-from colod.daemon.jobs.line import Line, Waiter, since_when
+from colod.daemon.jobs.line import Line, Told, Waiter, since_when
 from colod.daemon.reconciler_thread import ReconcilerThread
 from colod.errors import ColodError, UsageError
 from colod.groups.members.registry import LABEL
@@ -74,7 +74,7 @@ class Entry:
         self._ledger = ledger
         self._view = view
 
-    def handle(self, request: Request) -> Future[Reply]:
+    def handle(self, request: Request) -> Future[Reply | Delayed]:
         body, uid = request.json(_Body), request.peer.uid
         if body.name and body.pid and not re.fullmatch(LABEL, body.name):
             raise UsageError("a manager's name for a job may have only letters, digits, '_' and '.'")
@@ -95,12 +95,14 @@ class Entry:
             )
         return self._reconciling.call(lambda: self._with_own_proc(self._enter(body, caller, uid)))
 
-    def _with_own_proc(self, reply: Reply) -> Reply:
+    def _with_own_proc(self, reply: Reply | Delayed) -> Reply | Delayed:
+        if isinstance(reply, Delayed):
+            return reply
         config = self._reconciling.reconciler.host.config
         asked = config.groups[reply["group"]].own_proc and not config.only_observes
         return reply | {"own_proc": True} if asked else reply
 
-    def _enter(self, body: _Body, caller: process.Process, uid: int) -> Reply:
+    def _enter(self, body: _Body, caller: process.Process, uid: int) -> Reply | Delayed:
         """In the reconciler's thread, so that no other job starts between the check and the move."""
         host, (group, place, service) = (
             self._reconciling.reconciler.host,
@@ -147,7 +149,7 @@ class Entry:
 
     def _wait(
         self, host: HostState, body: _Body, caller: process.Process, uid: int, nested: bool
-    ) -> Reply | None:
+    ) -> Reply | Delayed | None:
         since = since_when(caller, body.since)
         # What a lost attempt held is only a hint, which may never fit again.
         hint = body.held if uptime() - since < host.config.memory.max_hold else None
@@ -158,8 +160,17 @@ class Entry:
             return None
         if not body.wait:
             self._line.leave(caller)
-            raise ColodError(f"the job would have to wait for {told[0]}", "try again later")
-        return _reply(body, None) | {"waiting": told[0], "since": since, "ask_in": told[1]}
+            raise ColodError(f"the job would have to wait for {told.reason}", "try again later")
+
+        def waiting(told: Told, ask_in: float) -> Reply:
+            return _reply(body, None) | {"waiting": told.reason, "since": since, "ask_in": ask_in}
+
+        async def when_worth_asking() -> Reply:
+            return waiting(await self._line.wait(lambda: self._reconciling.reconciler.host, caller, told), 0)
+
+        # The first reply comes at once, so that the caller can say what it waits for.
+        delay = told.at_front and body.since is not None
+        return Delayed(when_worth_asking) if delay else waiting(told, told.seconds)
 
 
 def _reply(body: _Body, job: Job | None) -> Reply:

@@ -1,5 +1,6 @@
 """The callers of `colodctl run` that wait. Each asks again and again, so a restart of colod loses none."""
 
+import asyncio
 import math
 import os
 import threading
@@ -16,11 +17,13 @@ from colod.model.layout import HostState
 from colod.record.jobs.ledger import Ledger
 
 MAX_WAITING = 1000
-# The first in line asks this often, and each later one less often by this much, up to the last.
+# The first in line is looked at this often, and each later one less often by this much, up to the last.
 _ASK_SECONDS, _LATER_SECONDS, _LONGEST_SECONDS = 0.2, 0.1, 5.0
 _SILENT_SECONDS = 15.0  # after these a caller, such as a stopped one, is passed over until it asks again
 _RETURN_SECONDS = 1.5  # after a start, those who were waiting get this long to come back
-_CHECKED = 8  # so many of those ahead are checked for having ended
+# So many are at the front. Each gets its reply only when it may start, which costs far less than its asking again.
+_FRONT = 8
+_CHECK_SECONDS = 0.5  # at least this often, the front is checked for callers that have ended
 
 
 class Waiter(NamedTuple):
@@ -33,6 +36,21 @@ class Waiter(NamedTuple):
     asked_at: float = 0.0
 
 
+class Told(NamedTuple):
+    reason: str
+    ahead: int
+    asked_at: float
+
+    @property
+    def at_front(self) -> bool:
+        return self.ahead < _FRONT
+
+    @property
+    def seconds(self) -> float:
+        """Until the next look."""
+        return min(_LONGEST_SECONDS, _ASK_SECONDS + _LATER_SECONDS * self.ahead)
+
+
 class Line:
     """Any thread may use it."""
 
@@ -42,30 +60,53 @@ class Line:
         self._waiting: dict[Process, Waiter] = {}
         self._lock = threading.Lock()
         self._open_at = math.inf
+        self._checked_at = -math.inf
 
     def open(self) -> None:
         self._open_at = time.monotonic() + _RETURN_SECONDS
 
-    def ask(self, host: HostState, caller: Process, waiter: Waiter) -> tuple[str, float] | None:
-        """What the caller waits for, and the seconds after which to ask again. None if it may start."""
-        now, caller = time.monotonic(), caller._replace(ppid=0)
+    def ask(self, host: HostState, caller: Process, waiter: Waiter) -> Told | None:
+        """None if the caller may start."""
+        caller, waiter = caller._replace(ppid=0), waiter._replace(asked_at=time.monotonic())
         with self._lock:
             self._waiting.pop(caller, None)
-            place = waiter.ticket.place(host)
-            ahead = [
-                each.ticket for _, each in self._in_order(host, _CHECKED) if each.ticket.place(host) < place
-            ]
-            reason = self.obstacle(host, waiter.ticket, ahead)
-            if reason is None and now < self._open_at and not host.config.only_observes:
-                reason = "its turn, while colod starts"
-            if reason is None:
+            if (told := self._judge(host, waiter, self._in_order(host, _FRONT))) is None:
                 return None
             if len(self._waiting) >= MAX_WAITING:
                 raise ColodError(
                     f"{MAX_WAITING} jobs are waiting, which is the limit", "start fewer at a time"
                 )
-            self._waiting[caller] = waiter._replace(reason=reason, asked_at=now)
-        return reason, min(_LONGEST_SECONDS, _ASK_SECONDS + _LATER_SECONDS * len(ahead))
+            self._waiting[caller] = waiter._replace(reason=told.reason)
+        return told
+
+    async def wait(self, host: Callable[[], HostState], caller: Process, told: Told) -> Told:
+        """Returns when the caller should ask again: it may start, or has to show that it is still there."""
+        caller = caller._replace(ppid=0)
+        while told.at_front and time.monotonic() < told.asked_at + _LONGEST_SECONDS:
+            await asyncio.sleep(told.seconds)
+            if (again := self._look(host(), caller, told.asked_at)) is None:
+                break
+            told = again
+        return told
+
+    def _look(self, host: HostState, caller: Process, asked_at: float) -> Told | None:
+        """None if the caller may start, has left or has asked again. It keeps its place."""
+        with self._lock:
+            due = time.monotonic() >= self._checked_at + _CHECK_SECONDS
+            line, waiter = self._in_order(host, _FRONT if due else 0), self._waiting.get(caller)
+            if waiter is None or waiter.asked_at != asked_at:
+                return None
+            if told := self._judge(host, waiter, line):
+                self._waiting[caller] = waiter._replace(reason=told.reason)
+            return told
+
+    def _judge(self, host: HostState, waiter: Waiter, line: list[tuple[Process, Waiter]]) -> Told | None:
+        place = waiter.ticket.place(host)
+        ahead = [each.ticket for _, each in line if each.ticket.place(host) < place]
+        reason = self.obstacle(host, waiter.ticket, ahead)
+        if reason is None and time.monotonic() < self._open_at and not host.config.only_observes:
+            reason = "its turn, while colod starts"
+        return None if reason is None else Told(reason, len(ahead), waiter.asked_at)
 
     def obstacle(self, host: HostState, ticket: Ticket, ahead: list[Ticket]) -> str | None:
         promised = {job: terms.memory for job, terms in self._ledger.terms.items() if terms.memory}
@@ -81,6 +122,8 @@ class Line:
 
     def _in_order(self, host: HostState, checked: int) -> list[tuple[Process, Waiter]]:
         now, groups = time.monotonic(), host.config.groups
+        if checked:
+            self._checked_at = now
         live = (
             e
             for e in self._waiting.items()
