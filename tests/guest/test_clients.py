@@ -164,7 +164,8 @@ def test_a_stranger_gains_nothing_by_any_route(daemon, watch):
     daemon.end(victim, own)
 
 
-@pytest.mark.parametrize("users", [1, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("users", [1, 20])
 def test_a_thousand_at_once_keep_out_neither_root_nor_a_manager(daemon, watch, users):
     with crowd(daemon.socket, [STRANGER + n % users for n in range(1000)], b"GET /v1/sta") as silent:
         still_serves(daemon)

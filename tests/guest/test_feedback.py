@@ -66,7 +66,8 @@ def watches_a_unit_in_place(config, units, backend):
     settles(waits_are_seen, timeout=60, every=0.5)
 
 
-@pytest.mark.guests("debian13", full=["v2", "v1", "debian13-7", "old"])
+@pytest.mark.full
+@pytest.mark.guests("debian13", "v2", "v1", "debian13-7", "old")
 def test_the_probes_load_in_the_units_sandbox_and_watch_a_unit_in_place(shipped_unit, units):
     watches_a_unit_in_place(shipped_unit, units, "libbpf")
 

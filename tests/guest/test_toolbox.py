@@ -141,7 +141,8 @@ def test_an_admins_project_is_only_tightened_and_a_folder_without_quotas_is_refu
         assert 14 <= fits("/mnt/x/jobs") <= 16 and sh("lsattr -dp /mnt/x/jobs").split()[0] == "42"
 
 
-@pytest.mark.guests("v2", full=["old", "debian13-7"])
+@pytest.mark.full
+@pytest.mark.guests("v2", "old", "debian13-7")
 def test_tuning_is_in_force_only_while_colod_acts(guest):
     names = (
         "watermark_scale_factor",

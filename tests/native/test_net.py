@@ -45,7 +45,7 @@ def traffic(network, colod):
     made.stop()
 
 
-@pytest.mark.parametrize("way", ["egress", "ingress"])
+@pytest.mark.parametrize("way", ["egress", pytest.param("ingress", marks=pytest.mark.full)])
 def test_be_gets_what_services_leave(network, colod, traffic, way):
     network.connect()
     colod.start(net(RATE, "min_percent = 20"))

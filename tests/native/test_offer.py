@@ -31,6 +31,7 @@ def ask(colod, route, user=NOBODY, **body):
     return json.loads(subprocess.run(command, user=user, capture_output=True, check=True).stdout)
 
 
+@pytest.mark.full
 def test_capacity_shrinks_with_load_grows_after_calm_and_its_forecast_survives_a_crash(colod):
     capacity = '[capacity]\ncpu_percent = 100\npeak_period = "1s"\nforecast_after = "2s"\ncalm = "{}"\n'
     config = BASE + '[load]\nwindow = "1s"\nmemory_low_percent = 100\nmemory_high_percent = 100\n' + capacity

@@ -199,13 +199,10 @@ def in_guest(monkeypatch):
     return play
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("page", "guest"),
-    [
-        ("README.md", "debian13"),
-        pytest.param("docs/walkthrough.md", "debian13", marks=pytest.mark.full),
-        pytest.param("docs/walkthrough.md", "v2", marks=pytest.mark.full),
-    ],
+    [("README.md", "debian13"), ("docs/walkthrough.md", "debian13"), ("docs/walkthrough.md", "v2")],
 )
 def test_every_command_of_the_page_works_in_a_fresh_guest(package, in_guest, page, guest):
     assert in_guest(guest, "tests.support.manual", package, page=page) == 0

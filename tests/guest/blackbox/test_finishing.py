@@ -82,7 +82,8 @@ def test_a_promoted_job_gains_and_the_others_do_not(service, units, kind):
     assert service.feature("cpu")["state"] == "active"
 
 
-@pytest.mark.parametrize("asked_by", ["group", pytest.param("flag", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("asked_by", ["group", "flag"])
 def test_a_timers_unit_is_started_again_as_often_as_was_asked(service, units, asked_by):
     runs = service.folder / "runs"
     prefix = "/usr/local/bin/colodctl run --group etl --retry 1 -- " * (asked_by == "flag")
