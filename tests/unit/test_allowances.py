@@ -11,6 +11,7 @@ from colod.config import Config, Qos
 from colod.config.groups import Group, Priority
 from colod.control.memory import allowances
 from colod.control.memory.allowances import Allowances
+from colod.control.memory.job_notes import why_held
 from colod.control.memory.line import Scene, Stage
 from colod.control.memory.room import room_left
 from colod.core.readings.jobs import JobAccount, JobUse, Terms, Usual
@@ -210,6 +211,16 @@ def test_with_swap_the_youngest_make_way_for_a_service_and_come_back():
     host.service = 10
     host.run(2)
     assert not host.state.held and host.run() == ["done"] * 4
+
+
+def test_a_job_that_was_held_for_its_growth_and_then_paged_out_is_said_to_be_in_swap():
+    host = Host(Work(300, seconds=100), Work(600, start=5), service=10, swap=900)
+    host.run(15)
+    (young,) = host.state.held
+    assert "needs more memory" in why_held(host.state, young)
+    host.service = 250
+    host.run(3)
+    assert "in swap" in why_held(host.state, young)
 
 
 def test_jobs_take_turns_in_swap_if_the_service_keeps_its_memory():

@@ -15,7 +15,7 @@ def why_held(state: Allowances, job: Job) -> str | None:
     turn = state.turns.get(job)
     if turn is None or turn.held_since is None:
         return None
-    if not turn.stopped:
+    if turn.owed or not turn.stopped:
         return f"it has made way, and {size_text(turn.size.bytes - turn.fixed)} of it is in swap"
     if (ahead := state.line.index(job)) == 0:
         return "it needs more memory, and there is no room"
