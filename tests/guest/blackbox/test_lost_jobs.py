@@ -64,14 +64,18 @@ def test_every_record_names_its_user_program_and_group(service):
     ids=["large", "small", "higher-priority"],
 )
 @pytest.mark.full
-def test_a_leak_costs_only_the_job_that_leaks(service, steady, leaker):
+def test_a_leak_costs_only_the_job_that_leaks(service, guest, steady, leaker):
     service.use('[memory]\nmax_stall = "4s"\n[groups.mid]\nqos = "BE"\npriority = "mid"\n')
     room = memory.beyond(12)
     size = room * steady // 70
     innocents = [hog(service, "batch").do("hold", size) for _ in range(3)]
-    leak = hog(service, leaker).tell("hold", 2000, 30)
-    assert leak.process.wait(120) == -signal.SIGTERM
-    holds(lambda: all(job.alive for job in innocents), seconds=3)
+    kills, leak = memory.oom_kills(), hog(service, leaker).tell("hold", 2000, 30)
+    # On v1 nothing slows it once it is thawed, so it can use up the last memory before SIGTERM is sent.
+    assert -leak.process.wait(120) in {
+        signal.SIGTERM,
+        signal.SIGTERM if guest.layout == "v2" else signal.SIGKILL,
+    }
+    holds(lambda: all(job.alive for job in innocents) and memory.oom_kills() == kills, seconds=3)
     assert [event["data"]["pid"] for event in service.events("evict.start")] == [leak.pid]
 
 
