@@ -714,7 +714,7 @@ components:
         promotion:
           type: [object, "null"]
           properties:
-            cause: { enum: [manual, lock, deadline] }
+            cause: { enum: [manual, lock, deadline, eviction] }
             step: { enum: [1, 2, 3] }
         pid: { type: [integer, "null"], description: Of a caller that waits. }
     Event:

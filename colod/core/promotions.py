@@ -13,6 +13,7 @@ class Cause(StrEnum):
     MANUAL = auto()
     LOCK = auto()
     DEADLINE = auto()
+    EVICTION = auto()
 
 
 class Promotion(NamedTuple):

@@ -212,3 +212,17 @@ def test_the_units_sandbox_allows_all_that_this_needs(colod, units):
     assert int((process / "status").read_text().partition("VmLck:")[2].split()[0]) > 0
     call(DEFAULT_SOCKET, "POST", "/v1/evictions", {"job": str(job.pid)})
     assert job.wait(30) == -signal.SIGTERM and Path("/run/colod/hooked").exists()
+
+
+@pytest.mark.guests(full=["v2", "v1"])
+def test_a_job_that_is_killed_for_a_service_gets_the_cpu_time_to_free_its_memory(colod):
+    config = '[groups.web]\nqos = "LS"\n' + be("etl") + MARKS + 'grace = "1s"\n[cpu]\nmode = "threshold"\n'
+    colod.start(config + "threshold_percent = 100\n")
+    web, victim = Hog.start(colod, "web"), Hog.start(colod, "etl").do("hold", 300)
+    # Under this ceiling it begins to exit at once, and would take longer than colod waits.
+    colod.reload(config + 'threshold_percent = 1\nmin_percent = "0.5%"\n')
+    until(lambda: colod.feature("cpu")["ceiling"] == 0.01)
+    web.do("hold", memory.beyond(27))
+    assert ended(colod, 1)[0]["ended"] and not victim.alive
+    assert [event["data"]["cause"] for event in colod.events("job.promote")] == ["eviction"]
+    until(lambda: not colod.feature("jobs")["promoted"])

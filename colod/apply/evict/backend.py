@@ -40,7 +40,7 @@ class EvictBackend(Backend):
         self.last: Job | None = None  # to be evicted
         self.held: frozenset[Job] = frozenset()  # by the slowdown budget
         self.freezer = Freezer(context.cgroups, context.journal)
-        self.steps = Steps(context, self.freezer)
+        self.steps = Steps(context, self.freezer, lambda job: self._publish(awaited=job))
         self.handoff = ManagerHandoff(context, self.steps, self.freezer)
         self._context = context
         self._changed = changed
@@ -136,7 +136,7 @@ class EvictBackend(Backend):
             else:
                 changes = {}
         finally:
-            self._publish(current=None, kept_at=self.handoff.kept_at, **changes)
+            self._publish(current=None, awaited=None, kept_at=self.handoff.kept_at, **changes)
 
     def _kill(
         self, host: HostState, victim: Candidate, need: Need, at_once: bool

@@ -89,13 +89,15 @@ def ending(
 
 
 class Steps:
-    def __init__(self, context: Context, freezer: Freezer) -> None:
+    def __init__(self, context: Context, freezer: Freezer, awaits: Callable[[Job], None]) -> None:
+        """`awaits` is told of each job that is being killed for memory that a service needs."""
         self.stopping = threading.Event()
         # The loop sets these.
         self.held_back = True  # paused, observing or disabled
         self.memory_short = False
         self._context = context
         self._freezer = freezer
+        self._awaits = awaits
         self._signals = Signals(context.cgroups)
         self.identities = Identities(context)
         self._stops: dict[str, Stop] = {}  # by container; replaced whole
@@ -165,6 +167,8 @@ class Steps:
                     self._grace(processes, need, config, ends - time.monotonic(), hurry)
         overdue = "at once" if hurry() else f"after {grace:g} s of grace" if processes.members() else None
         if not self.called_off(need):
+            if need.trigger.saves_service and processes.may_be_killed and processes.members():
+                self._awaits(job)
             self._kill(job, processes, held)
         termed, killed = (sorted(processes.signalled[kill]) for kill in (False, True))
         events.record(

@@ -46,6 +46,10 @@ class Trigger(StrEnum):
         return self is not Trigger.CPU_STARVATION and not self.is_exact
 
     @property
+    def saves_service(self) -> bool:
+        return self in (Trigger.WATERMARK, Trigger.SERVICE_STALL, Trigger.OVERRUN)
+
+    @property
     def is_exact(self) -> bool:
         """Whether only the end of the chosen job answers it."""
         return self in (Trigger.MANUAL, Trigger.SLOWDOWN, Trigger.DISK_SPACE)

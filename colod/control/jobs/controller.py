@@ -1,4 +1,4 @@
-"""Decides which jobs are promoted: by hand, for a lock that a service needs, or for a deadline."""
+"""Decides which jobs are promoted: by hand, for a deadline, or for a lock or memory that a service needs."""
 
 import math
 from collections.abc import Iterator
@@ -20,6 +20,8 @@ _LOCK_SECONDS = 0.4
 # From this share of the CPUs on, other work may starve a job.
 _BUSY_SHARE = 0.5
 _BY_HAND = Promotion(Cause.MANUAL, ORDINARY, "an administrator asked for it")
+# A process frees its memory at its own priority, and once it has begun, neither colod nor the kernel can do it instead.
+_TO_EXIT = Promotion(Cause.EVICTION, ORDINARY, "it is being killed, and a service needs its memory")
 
 
 class JobsState(msgspec.Struct, frozen=True):
@@ -37,7 +39,7 @@ class JobsController(Controller[JobsState]):
         return JobsState()
 
     def needs(self, state: JobsState, host: HostState, snapshot: Snapshot) -> Needs:
-        needs = {Source.TERMS: AT_REST, Source.CPU: AT_REST}
+        needs = {Source.TERMS: AT_REST, Source.CPU: AT_REST, Source.EVICTIONS: AT_REST}
         if any(terms.deadline for terms in (snapshot.terms or {}).values()):
             needs[Source.JOBS] = AT_REST
         return needs | {Source.LOCKS: _LOCK_SECONDS} if state.may_starve else needs
@@ -57,6 +59,8 @@ class JobsController(Controller[JobsState]):
         wanted = {j: p.promotion for j, p in progress.items() if p.promotion and terms[j].may_promote}
         wanted |= dict.fromkeys(by_hand, _BY_HAND)
         wanted |= {job: each for credit in credits.values() for job, each in credit.promotions.items()}
+        if snapshot.evictions and (killed := snapshot.evictions.awaited):
+            wanted[killed] = _TO_EXIT
         wanted = {job: each for job, each in wanted.items() if job in _be_jobs(host)}
         acts = inputs.outcomes["cpu"].applied
         after = JobsState(wanted if acts else {}, wanted, progress, credits, _may_starve(state, inputs))

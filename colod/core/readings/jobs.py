@@ -114,6 +114,7 @@ class Evictions(msgspec.Struct, frozen=True):
     begun: int = 0
     finished: int = 0
     current: Job | None = None
+    awaited: Job | None = None  # that job, once it has been killed for memory that a service needs
     ended_at: float = -math.inf  # of the last
     sufficed: bool = False  # the last job to go for memory held all that was needed
     dying: frozenset[Job] = frozenset()  # evicted, and perhaps still there
